@@ -2,7 +2,13 @@
 // writes the text of ibnetdiscover, and generates common shapes.
 package topology
 
-import "github.com/ibex-fabric/ibex/ib"
+import (
+	"fmt"
+	"iter"
+	"strings"
+
+	"github.com/ibex-fabric/ibex/ib"
+)
 
 // A Topology is a set of nodes and the cables between them. It may hold
 // several subnets.
@@ -40,4 +46,80 @@ type Port struct {
 	PeerPort uint8
 	// Link is the same at both ends of a cable.
 	Link ib.Link
+}
+
+// A PortRef names one port of a node.
+type PortRef struct {
+	Node *Node
+	Port uint8
+}
+
+// port returns the port that r names.
+func (r PortRef) port() *Port { return &r.Node.Ports[r.Port] }
+
+// label names r in messages.
+func (r PortRef) label() string { return fmt.Sprintf("port %d of %q", r.Port, r.Node.ID) }
+
+// cable joins two ports.
+func cable(a, b PortRef, link ib.Link) {
+	pa, pb := a.port(), b.port()
+	pa.Peer, pa.PeerPort, pa.Link = b.Node, b.Port, link
+	pb.Peer, pb.PeerPort, pb.Link = a.Node, a.Port, link
+}
+
+// endPorts yields the ports of n that have a GUID and a LID, with their numbers.
+func (n *Node) endPorts() iter.Seq2[uint8, *Port] {
+	return func(yield func(uint8, *Port) bool) {
+		first, end := 1, len(n.Ports)
+		if n.Type == ib.Switch {
+			first, end = 0, min(1, end)
+		}
+		for i := first; i < end; i++ {
+			if !yield(uint8(i), &n.Ports[i]) {
+				return
+			}
+		}
+	}
+}
+
+// IsAggregation reports whether n is the adapter that a switch holds for
+// computing in the network (SHARP). It has a LID, but is in no host.
+func (n *Node) IsAggregation() bool {
+	return n.Type == ib.Adapter &&
+		(n.VendorID == mellanox && n.DeviceID == aggregationDevice || strings.Contains(n.Description, "Aggregation Node"))
+}
+
+// Counts is the size of a topology.
+type Counts struct {
+	Switches int `json:"switches"`
+	Adapters int `json:"adapters"` // aggregation nodes included
+	Routers  int `json:"routers"`
+	Hosts    int `json:"hosts"`
+	Links    int `json:"links"` // cables
+}
+
+// Counts counts the nodes, hosts and cables of t.
+func (t *Topology) Counts() Counts {
+	c := Counts{Hosts: len(groupHosts(t.Nodes))}
+	ends := 0
+	for _, n := range t.Nodes {
+		switch n.Type {
+		case ib.Switch:
+			c.Switches++
+		case ib.Adapter:
+			c.Adapters++
+		case ib.Router:
+			c.Routers++
+		}
+		for i, p := range n.Ports {
+			switch {
+			case p.Peer == n && int(p.PeerPort) == i: // a loopback plug is both ends
+				ends += 2
+			case p.Peer != nil:
+				ends++
+			}
+		}
+	}
+	c.Links = ends / 2
+	return c
 }

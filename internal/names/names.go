@@ -1,0 +1,165 @@
+// Package names finds the nodes, ports and hosts of a topology by the names
+// that people type, and picks the names to show them.
+package names
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// switchDevice is what a managed switch calls its own port 0.
+const switchDevice = "switch0"
+
+// An Index knows the names in one topology. It does not change, so any number
+// of goroutines may use it.
+type Index struct {
+	byName map[string]meaning
+	byGUID map[ib.GUID]*topology.Node
+	ports  map[ib.GUID]topology.PortRef
+	hosts  []*topology.Host
+	byHost map[string]*topology.Host
+	homes  map[*topology.Node]home
+}
+
+// A home is a node's place in its host.
+type home struct {
+	host    *topology.Host
+	adapter topology.Adapter
+}
+
+// A rank says which meaning of a name wins: the lowest.
+type rank uint8
+
+const (
+	rankID rank = iota
+	rankDevice
+	rankDescription
+	rankHost
+	rankShort
+)
+
+// A meaning is the nodes that have a name at its best rank.
+type meaning struct {
+	rank   rank
+	node   *topology.Node
+	others []*topology.Node // if any, the name is ambiguous
+}
+
+// New indexes t, which must be valid and must not change afterwards.
+func New(t *topology.Topology) *Index {
+	hosts := t.Hosts()
+	x := &Index{
+		byName: make(map[string]meaning, 3*len(t.Nodes)+len(hosts)),
+		byGUID: make(map[ib.GUID]*topology.Node, len(t.Nodes)),
+		ports:  make(map[ib.GUID]topology.PortRef, len(t.Nodes)),
+		hosts:  make([]*topology.Host, len(hosts)),
+		byHost: make(map[string]*topology.Host, len(hosts)),
+		homes:  make(map[*topology.Node]home, len(t.Nodes)),
+	}
+	for _, n := range t.Nodes {
+		x.addNode(n)
+	}
+	for i := range hosts {
+		h := &hosts[i]
+		x.hosts[i], x.byHost[h.Name] = h, h
+		for _, a := range h.Adapters {
+			x.homes[a.Node] = home{h, a}
+			x.add(h.Name+"/"+a.Device, rankDevice, a.Node)
+			x.add(h.Name, rankHost, a.Node)
+		}
+	}
+	for _, n := range t.Nodes {
+		if n.Type == ib.Switch {
+			a := topology.Adapter{Device: switchDevice, Node: n}
+			x.homes[n] = home{&topology.Host{Name: x.Name(n), Adapters: []topology.Adapter{a}}, a}
+		}
+	}
+	return x
+}
+
+func (x *Index) addNode(n *topology.Node) {
+	x.byGUID[n.GUID] = n
+	for i, p := range n.Ports {
+		if p.GUID != 0 && (i == 0) == (n.Type == ib.Switch) {
+			x.ports[p.GUID] = topology.PortRef{Node: n, Port: uint8(i)}
+		}
+	}
+	x.add(n.ID, rankID, n)
+	x.add(n.Description, rankDescription, n)
+	for _, short := range shortNames(n) {
+		x.add(short, rankShort, n)
+	}
+}
+
+func (x *Index) add(name string, r rank, n *topology.Node) {
+	name = strings.TrimSpace(name)
+	switch m, ok := x.byName[name]; {
+	case name == "":
+	case !ok || r < m.rank:
+		x.byName[name] = meaning{rank: r, node: n}
+	case r == m.rank:
+		m.others = append(m.others, n)
+		x.byName[name] = m
+	}
+}
+
+// shortNames returns NAME for a switch described as "MF0;NAME:MQM8700/U1". All
+// the chips of a director share that, so "MF0;NAME:MCS8500/L01/U1" is also NAME/L01.
+func shortNames(n *topology.Node) []string {
+	if n.Type != ib.Switch {
+		return nil
+	}
+	system, rest, _ := strings.Cut(n.Description, ";")
+	name, model, ok := strings.Cut(rest, ":")
+	if !ok || !strings.HasPrefix(strings.ToUpper(system), "MF") {
+		return nil
+	}
+	if parts := strings.Split(model, "/"); len(parts) == 3 {
+		return []string{name, name + "/" + parts[1], name + "/" + parts[1] + "/" + parts[2]}
+	}
+	return []string{name}
+}
+
+// Hosts returns the hosts, in the order of the topology. No switch is among them.
+func (x *Index) Hosts() []*topology.Host { return slices.Clone(x.hosts) }
+
+// Name returns a short name that [Index.Node] takes for n and for no other, and
+// that is safe to print. [Index.Host] takes it for n's host.
+func (x *Index) Name(n *topology.Node) string {
+	choices := shortNames(n)
+	description := strings.TrimSpace(n.Description)
+	if at, ok := x.homes[n]; ok && n.Type != ib.Switch {
+		if at.host.Name == description || at.host.Name == n.ID {
+			choices = append(choices, at.host.Name)
+		}
+		choices = append(choices, at.host.Name+"/"+at.adapter.Device)
+	}
+	for _, name := range append(choices, description, n.ID) {
+		if isWord(name) && x.namesOnly(name, n) {
+			return name
+		}
+	}
+	// Even this can be another node's id or description, but not in all its spellings.
+	name := n.GUID.String()
+	for x.byName[name].node != nil && !x.namesOnly(name, n) {
+		name = "0x0" + name[len("0x"):]
+	}
+	return name
+}
+
+func (x *Index) namesOnly(name string, n *topology.Node) bool {
+	m, host := x.byName[name], x.byHost[name]
+	return m.node == n && m.others == nil && (host == nil || host == x.homes[n].host)
+}
+
+// isWord reports whether s is one printable word, which no command takes for a flag.
+func isWord(s string) bool {
+	return s != "" && s[0] != '-' && !strings.ContainsFunc(s, func(r rune) bool {
+		return r == ' ' || r == utf8.RuneError || !unicode.IsPrint(r)
+	})
+}

@@ -1,0 +1,225 @@
+package topology
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/ibex-fabric/ibex/ib"
+)
+
+// Parse reads the output of ibnetdiscover (plain, -f, -g or -p) or the short
+// form of ibsim. Prompts, titles and other programs' messages are skipped, but
+// a line that looks like a record and cannot be read is an error. name is the
+// file's name in errors and warnings.
+//
+// What the text leaves out is filled in, so the result passes
+// [Topology.Validate]. An error is an [*Error].
+func Parse(r io.Reader, name string, opts Options) (*Topology, error) {
+	p := &parser{file: name, opts: opts, lines: newLineReader(r), byID: map[string]*record{}}
+	if err := p.readLines(); err != nil {
+		return nil, err
+	}
+	if len(p.records) == 0 {
+		return nil, p.errorAt(0, errors.New("no nodes: want the output of ibnetdiscover or an ibsim file, in UTF-8 or in UTF-16 with a byte order mark"))
+	}
+	if err := p.connect(); err != nil {
+		return nil, err
+	}
+	if err := p.checkEnd(); err != nil {
+		return nil, err
+	}
+	t := &Topology{Nodes: make([]*Node, len(p.records))}
+	for i, rec := range p.records {
+		t.Nodes[i] = rec.Node
+	}
+	if err := p.fill(); err != nil {
+		return nil, err
+	}
+	if err := t.Validate(); err != nil {
+		return nil, p.errorAt(0, err)
+	}
+	return t, nil
+}
+
+// A parser collects nodes line by line. Cables wait for the end of the file,
+// because most name a node that comes later.
+type parser struct {
+	file  string
+	opts  Options
+	lines *lineReader
+
+	records []*record
+	byID    map[string]*record
+	ports   int // of all records
+	ends    []cableEnd
+
+	current  *record // whose ports the next lines list
+	settings settings
+}
+
+// A record is a node, and what the file said of it where.
+type record struct {
+	*Node
+	line                 int
+	hasVendor, hasDevice bool
+	// ends has, for each port, 1 + the index in parser.ends of its cable, or 0.
+	ends []int32
+}
+
+func (p *parser) errorAt(line int, err error) error {
+	return &Error{File: p.file, Line: line, Err: err}
+}
+
+func (p *parser) warnAt(line int, format string, args ...any) {
+	if p.opts.Warn != nil {
+		p.opts.Warn(Warning{File: p.file, Line: line, Message: fmt.Sprintf(format, args...)})
+	}
+}
+
+func (p *parser) readLines() error {
+	for {
+		line, err := p.lines.next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = p.readLine(trimLeft(line))
+		}
+		if err != nil {
+			return p.errorAt(p.lines.number, err)
+		}
+	}
+}
+
+// readLine decides what kind of line it has been given.
+func (p *parser) readLine(line string) error {
+	c := newCursor(line)
+	switch {
+	case line == "":
+		return nil
+	case c.accept("#"):
+		if c.accept(notePrefix) {
+			return p.readNote(&c)
+		}
+		return nil
+	case startsPortLine(line):
+		return p.readPortLine(&c)
+	}
+	word := c.letters()
+	key := strings.ToLower(word)
+	if kind, ok := reportKinds[key]; ok && startsReportLine(c.rest) {
+		return p.readReportLine(kind, &c)
+	}
+	if kind, ok := nodeKinds[key]; ok && startsNodeLine(line[len(word):]) {
+		return p.readNodeLine(kind, &c)
+	}
+	if known, err := p.readSetting(key, &c); known {
+		return err
+	}
+	return checkNoise(line)
+}
+
+// jobControl matches a shell's reports of background jobs.
+var jobControl = regexp.MustCompile(`^\[\d+\]([+-]\s+[A-Z]|\s+\d+\s*$)`)
+
+// startsPortLine tells "[1]" from a prompt or a time in brackets.
+func startsPortLine(line string) bool {
+	c := newCursor(line)
+	if !c.accept("[") {
+		return false
+	}
+	digits := c.take(span(c.rest, isDigit))
+	if c.rest == "" {
+		return true
+	}
+	return digits != "" && c.at(']') && (strings.IndexByte(line, '"') >= 0 || !jobControl.MatchString(line))
+}
+
+// startsNodeLine tells what follows the word Switch in a record from what does
+// in a title ("Switch room") or a prompt ("switch01 [standalone] >").
+func startsNodeLine(after string) bool {
+	c := newCursor(after)
+	spaced := len(c.rest) < len(after)
+	digits := c.take(span(c.rest, isDigit))
+	return c.rest == "" || c.at('"') || spaced && (digits != "" || strings.Contains(c.rest, `"`))
+}
+
+// damagedRecord matches the telling parts of each kind of record: a far port, a
+// GUID as an id, a misspelled header, a setting, a line of ibnetdiscover -p.
+var damagedRecord = regexp.MustCompile(`(?i)["”]\s*\[\s*\d+\s*\]|"[SHR]-[0-9a-f]{16}"|^[a-z]+\s*\d+\s*["“][^"]+["”]\s*(#|$)|^\[\d+\s*["(]` +
+	`|guid\s*=\s*0x|\b(SW|CA|RT)\s+\d+\s+\d+\s+0x[0-9a-f]{16}`)
+
+// checkNoise refuses to skip what may be a record.
+func checkNoise(line string) error {
+	if damagedRecord.MatchString(line) {
+		return fmt.Errorf("%s looks like a record, but does not start as one: want Switch, Ca, Hca, Rt, [PORT] or a setting such as caguid= first", excerpt(line))
+	}
+	return nil
+}
+
+// checkEnd refuses a file that stops between a node's settings and its line.
+func (p *parser) checkEnd() error {
+	line := p.settings.next.line
+	switch {
+	case line == 0:
+		return nil
+	case p.opts.Partial:
+		p.warnAt(line, "the file ends inside the record that starts here: left out")
+		return nil
+	}
+	return p.errorAt(line, fmt.Errorf("a record starts here, but %w", ErrUndefinedPeer))
+}
+
+// add makes a record of a node, with room for ports 0 to last.
+func (p *parser) add(n *Node, last uint8) (*record, error) {
+	if len(p.records) == maxNodes {
+		return nil, errTooManyNodes
+	}
+	rec := &record{Node: n, line: p.lines.number}
+	p.records = append(p.records, rec)
+	p.byID[n.ID] = rec
+	return rec, p.grow(rec, last)
+}
+
+// grow gives a record at least the ports 0 to last.
+func (p *parser) grow(rec *record, last uint8) error {
+	more := int(last) + 1 - len(rec.Ports)
+	if more <= 0 {
+		return nil
+	}
+	if p.ports += int(last) - max(len(rec.Ports)-1, 0); p.ports > maxTotalPorts {
+		return errTooManyPorts
+	}
+	rec.Ports = append(rec.Ports, make([]Port, more)...)
+	rec.ends = append(rec.ends, make([]int32, more)...)
+	return nil
+}
+
+// fit cuts a description to what a node can hold. A map of node names can make
+// ibnetdiscover print longer ones.
+func (p *parser) fit(description string) string {
+	if len(description) > maxDescription {
+		description = strings.ToValidUTF8(description[:maxDescription], "")
+		p.warnAt(p.lines.number, "the description is longer than %d bytes: cut to %q", maxDescription, description)
+	}
+	return strings.Clone(description) // or it would keep its whole line alive
+}
+
+// standardID returns the id that ibnetdiscover gives to a node.
+func standardID(kind ib.NodeType, guid ib.GUID) string {
+	const digits = "0123456789abcdef"
+	id := [18]byte{'H', '-'}
+	switch kind {
+	case ib.Switch:
+		id[0] = 'S'
+	case ib.Router:
+		id[0] = 'R'
+	}
+	for i := len(id) - 1; i >= 2; i, guid = i-1, guid>>4 {
+		id[i] = digits[guid&0xf]
+	}
+	return string(id[:])
+}

@@ -1,0 +1,226 @@
+package topology
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/ibex-fabric/ibex/ib"
+)
+
+var nodeKinds = map[string]ib.NodeType{"switch": ib.Switch, "ca": ib.Adapter, "hca": ib.Adapter, "rt": ib.Router, "router": ib.Router}
+
+// readNodeLine reads what follows the first word of
+//
+//	Switch 36 "S-0002c90300000001" # "leaf1" enhanced port 0 lid 1 lmc 0
+func (p *parser) readNodeLine(kind ib.NodeType, c *cursor) error {
+	if c.at(':') {
+		return errors.New("a list of nodes has no cables: want the output of ibnetdiscover without -l, -H, -S or -R")
+	}
+	ports := uint8(c.number("number of ports", 1, maxPorts))
+	n := &Node{Type: kind, ID: strings.Clone(c.id())}
+	c.endOfRecord()
+	n.Description = p.fit(readDescription(n, c))
+	var own Port
+	if kind == ib.Switch {
+		n.EnhancedPort0, own.LID, own.LMC = readPort0(c)
+	}
+	if c.err != nil {
+		return c.err
+	}
+	if err := checkID(n.ID); err != nil {
+		return err
+	}
+	if first := p.byID[n.ID]; first != nil {
+		return p.resume(first, n, ports)
+	}
+	rec, err := p.add(n, ports)
+	if err != nil {
+		return err
+	}
+	rec.Ports[0] = own
+	p.current = rec
+	return p.settings.apply(rec)
+}
+
+// resume continues the record of an adapter or router that comes again. Each
+// run of ibnetdiscover sees one subnet, so the joined dumps of two list a
+// dual-port adapter twice, with one port each.
+func (p *parser) resume(first *record, again *Node, ports uint8) error {
+	same := first.Type == again.Type && first.GUID != 0 && first.GUID == p.settings.next.guid && len(first.Ports) == int(ports)+1
+	if !same || first.Type == ib.Switch {
+		return fmt.Errorf("node %q is defined twice: first on line %d", again.ID, first.line)
+	}
+	if printable(first.Description) != printable(again.Description) {
+		p.warnAt(p.lines.number, "%q is described as %q here and as %q on line %d: the first holds", first.ID, again.Description, first.Description, first.line)
+	}
+	p.current, p.settings.next = first, preamble{}
+	return nil
+}
+
+// afterBareDescription finds the end of a description without quotes, which
+// early versions of ibnetdiscover print.
+var afterBareDescription = regexp.MustCompile(`(?i)(^|\s+)((base|enhanced)\s+port\s+0|(lid|lmc)\s+\d)|\s*$`)
+
+func readDescription(n *Node, c *cursor) string {
+	switch {
+	case c.at('"') && n.Type == ib.Switch:
+		return c.description("base", "enhanced")
+	case c.at('"'):
+		return c.description()
+	}
+	if bare := c.take(afterBareDescription.FindStringIndex(c.rest)[0]); bare != "" {
+		return bare
+	}
+	return n.ID
+}
+
+// readPort0 reads what follows a switch's description.
+func readPort0(c *cursor) (enhanced bool, lid ib.LID, lmc uint8) {
+	enhanced = c.accept("enhanced")
+	if enhanced || c.accept("base") {
+		c.expect("port")
+		c.expect("0")
+	}
+	if c.accept("lid") {
+		lid = c.lid()
+	}
+	if c.accept("lmc") {
+		lmc = c.lmc()
+	}
+	return enhanced, lid, lmc
+}
+
+// readPortLine reads a switch's port or an adapter's:
+//
+//	[1][ext 7] "H-0002c90301000010"[1](2c90301000011) # "node1 mlx5_0" lid 2 4xHDR
+//	[1](2c90301000011) "S-0002c90300000001"[1][ext 7] # lid 2 lmc 0 "leaf1" lid 1 4xHDR
+func (p *parser) readPortLine(c *cursor) error {
+	if p.current == nil || p.settings.next.line != 0 {
+		return errors.New("a port without a node: want a line that starts with Switch, Ca, Hca or Rt above it")
+	}
+	var own Port
+	end := cableEnd{from: p.current, line: p.lines.number, peerPort: 1, link: p.settings.link}
+	end.port, own.GUID = readPortName(c)
+	end.peerID = c.id()
+	if c.at('[') {
+		end.peerPort, end.peerGUID = readPortName(c)
+	}
+	p.readLinkOptions(c, &end.link)
+	c.endOfRecord()
+	p.readPortComment(c, &own, &end)
+	switch {
+	case c.err != nil:
+		return c.err
+	case strings.Contains(end.peerID, "@"):
+		return errAlias
+	case int(end.port) >= len(end.from.Ports):
+		return fmt.Errorf("%q has no port %d: line %d gives it %d", end.from.ID, end.port, end.from.line, len(end.from.Ports)-1)
+	}
+	if end.from.Type != ib.Switch {
+		end.from.Ports[end.port] = own
+	}
+	return p.addEnd(end)
+}
+
+// readPortName reads "[PORT]", the number on a chassis's panel, and the GUID.
+func readPortName(c *cursor) (uint8, ib.GUID) {
+	c.expect("[")
+	port := c.portNumber()
+	c.expect("]")
+	if c.accept("[") {
+		c.expect("ext")
+		c.number("external port number", 0, 0xffff)
+		c.expect("]")
+	}
+	return port, c.portGUID()
+}
+
+// readPortComment reads the facts that ibnetdiscover keeps after the '#'. In a
+// file that a person wrote, that may also be a remark.
+func (p *parser) readPortComment(c *cursor, own *Port, end *cableEnd) {
+	if c.acceptLabel("lid") {
+		own.LID = c.lid()
+		if c.accept("lmc") {
+			own.LMC = c.lmc()
+		}
+	}
+	if c.at('"') {
+		c.description("lid")
+	}
+	if c.acceptLabel("lid") {
+		end.peerLID = c.lid()
+		if c.rest != "" && !c.at('#') && !atLinkOption(c) {
+			// The codes that -f adds repeat this, less exactly.
+			end.link = readLink(c)
+			return
+		}
+	}
+	for c.rest != "" {
+		switch {
+		case atLinkOption(c):
+			p.readLinkOptions(c, &end.link)
+		case linkInRemark.MatchString(c.rest):
+			end.link = readLink(c)
+			return
+		default:
+			c.word()
+		}
+	}
+}
+
+// linkInRemark tells "4xHDR", and "4xZDR" too, from words such as "2x100G".
+var linkInRemark = regexp.MustCompile(`^(?i)\d+x ?([a-z]DR|\?\?\?)`)
+
+// readLink reads "4xHDR" or "4x HDR".
+func readLink(c *cursor) ib.Link {
+	text := c.word()
+	if strings.HasSuffix(text, "x") || strings.HasSuffix(text, "X") {
+		text += c.word()
+	}
+	text = strings.TrimRight(text, ",;.")
+	link, err := ib.ParseLink(text[:min(len(text), 20)])
+	switch {
+	case strings.Contains(text, "??"):
+		c.fail(fmt.Errorf("unknown width or speed %s: ibnetdiscover prints that for a link newer than itself; write the true one, such as 4xNDR", excerpt(text)))
+	case err != nil:
+		c.fail(err)
+	}
+	return link
+}
+
+// notePrefix starts the comments in which WriteTo keeps what ibnetdiscover's
+// format cannot say.
+const notePrefix = "ibex-note:"
+
+func (p *parser) readNote(c *cursor) error {
+	if p.current == nil {
+		return errors.New("a note without a node above it")
+	}
+	n := p.current.Node
+	if c.accept("description") {
+		exact, err := hex.DecodeString(c.word())
+		if err != nil || len(exact) > maxDescription {
+			return fmt.Errorf("want a description of up to %d bytes in hexadecimal", maxDescription)
+		}
+		if printable(string(exact)) == n.Description { // or else someone has edited it since
+			n.Description = string(exact)
+		}
+		return nil
+	}
+	c.expect("port")
+	number := c.portNumber()
+	c.expect("guid")
+	port := Port{GUID: c.guid()}
+	c.expect("lid")
+	port.LID = c.lid()
+	c.expect("lmc")
+	port.LMC = c.lmc()
+	// A note on a port that has since been cabled or removed is out of date.
+	if c.err == nil && n.Type != ib.Switch && int(number) < len(n.Ports) && p.current.ends[number] == 0 {
+		n.Ports[number] = port
+	}
+	return c.err
+}
