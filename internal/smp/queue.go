@@ -1,0 +1,129 @@
+package smp
+
+import "github.com/ibex-fabric/ibex/mad"
+
+// A Target is a switch, or the local node: somewhere that requests queue for.
+// An adapter is asked through the target that it is cabled to.
+type Target struct {
+	// Path is the directed route to it.
+	Path []uint8
+	// Parent is the target that the route passes last, if any.
+	Parent *Target
+
+	epoch uint64 // the state below is stale unless this is the window's
+	targetState
+}
+
+type targetState struct {
+	head, tail int32 // its queue, in the backlog
+	flying     int
+	next       *Target // in the line
+	inLine     bool
+	checking   bool // a request timed out, and it has been asked whether it is there
+	lost       bool // it was not
+}
+
+func (t *Target) behindLost() bool {
+	for ; t != nil; t = t.Parent {
+		if t.lost {
+			return true
+		}
+	}
+	return false
+}
+
+// An Op is a kind of request, and what to do about it. Its functions run on the
+// goroutine of [Window.Run], may queue further requests, and must not keep data.
+type Op struct {
+	Method mad.Method
+	Attr   mad.AttrID
+	// Fill writes the attribute of a Set, just before it is sent.
+	Fill func(r Request, data []byte)
+	// Done gets the attribute of the response, or the reason why there is none.
+	Done func(r Request, data []byte, err error)
+}
+
+// A Request is one SMP. It holds no payload, so that a long queue is small.
+type Request struct {
+	Op *Op
+	// Subject is the caller's. A pointer costs no allocation.
+	Subject  any
+	Modifier uint32
+	// Via, unless zero, is the port of the target behind which the node lies.
+	Via uint8
+}
+
+// A backlog holds the queues of all targets as lists in one slice. Index 0 ends
+// a list.
+type backlog struct {
+	entries []entry
+	free    int32
+}
+
+// An entry stands for count requests with consecutive modifiers.
+type entry struct {
+	Request
+	count, next int32
+}
+
+func (b *backlog) push(t *Target, r Request, count int) {
+	if len(b.entries) == 0 {
+		b.entries = append(b.entries, entry{})
+	}
+	i := b.free
+	if i == 0 {
+		i = int32(len(b.entries))
+		b.entries = append(b.entries, entry{})
+	}
+	b.free = b.entries[i].next
+	b.entries[i] = entry{Request: r, count: int32(count)}
+	if t.head == 0 {
+		t.head = i
+	} else {
+		b.entries[t.tail].next = i
+	}
+	t.tail = i
+}
+
+func (b *backlog) pop(t *Target) Request {
+	i := t.head
+	e := &b.entries[i]
+	r := e.Request
+	e.Modifier++
+	if e.count--; e.count == 0 {
+		t.head = e.next
+		*e = entry{next: b.free}
+		b.free = i
+	}
+	return r
+}
+
+// A line holds the targets that may have something to send.
+type line struct{ first, last *Target }
+
+func (l *line) pushBack(t *Target) {
+	if t.inLine {
+		return
+	}
+	if l.first == nil {
+		l.first = t
+	} else {
+		l.last.next = t
+	}
+	t.inLine, l.last = true, t
+}
+
+func (l *line) pushFront(t *Target) {
+	if t.inLine {
+		return
+	}
+	if l.first == nil {
+		l.last = t
+	}
+	t.inLine, t.next, l.first = true, l.first, t
+}
+
+func (l *line) dropFirst() {
+	t := l.first
+	l.first, t.next, t.inLine = t.next, nil, false
+}

@@ -1,0 +1,292 @@
+// Package smp keeps many directed-route SMPs in flight across a fabric, and few
+// to any one switch, because switches have no flow control for them. It runs on
+// its caller's goroutine, with no timer or allocation per request.
+package smp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// The defaults of a [Config].
+const (
+	DefaultTimeout   = 200 * time.Millisecond
+	DefaultRetries   = 3
+	DefaultInFlight  = 64
+	DefaultPerSwitch = 4
+)
+
+// The low bits of a transaction id are the request's slot.
+const maxSlots = 256
+
+// ErrLost fails a request that was never sent, because its route passes a
+// switch that has stopped answering. It is also a [mad.ErrTimeout].
+var ErrLost = fmt.Errorf("%w from a switch on the way", mad.ErrTimeout)
+
+var errMalformed = errors.New("malformed response")
+
+// Config sets up a [Window]. Zero means the default.
+type Config struct {
+	Timeout time.Duration
+	// Retries follow the first try. A negative number means none.
+	Retries int
+	// InFlight limits the requests in the whole fabric, to 256 at most, and
+	// PerSwitch those for one switch and the adapters on it.
+	InFlight, PerSwitch int
+	// Other gets the messages of the port's other agents, and must not keep
+	// them. If it is nil they are dropped.
+	Other func(*mad.Message)
+}
+
+// A Window sends queued requests as fast as its limits allow. One goroutine
+// owns it, and nothing else may receive from the port during Run. Its queue is
+// bounded by the size of the fabric: callers add a few entries for each port.
+type Window struct {
+	port  mad.Port
+	cfg   Config
+	agent mad.AgentID
+
+	epoch    uint64
+	backlog  backlog
+	line     line
+	suspects []*Target // to be checked before anything else is sent
+	check    Op
+	anyLost  bool
+
+	slots   []slot
+	free    []uint8
+	lastTID uint32
+
+	out, in mad.Message
+	path    [mad.MaxHops + 1]uint8
+
+	queued, done atomic.Int64
+}
+
+type slot struct {
+	Request
+	target *Target // nil if the slot is free
+	tid    uint32
+}
+
+// Open registers an agent on the port.
+func Open(port mad.Port, cfg Config) (*Window, error) {
+	cfg.Timeout = cmp.Or(max(cfg.Timeout, 0), DefaultTimeout)
+	cfg.Retries = max(cmp.Or(cfg.Retries, DefaultRetries), 0)
+	cfg.InFlight = min(cmp.Or(max(cfg.InFlight, 0), DefaultInFlight), maxSlots)
+	cfg.PerSwitch = cmp.Or(max(cfg.PerSwitch, 0), DefaultPerSwitch)
+	w := &Window{port: port, cfg: cfg, slots: make([]slot, cfg.InFlight), free: make([]uint8, 0, cfg.InFlight)}
+	w.check = Op{Method: mad.MethodGet, Attr: mad.AttrNodeInfo, Done: w.checked}
+	w.out = mad.Message{Timeout: cfg.Timeout, Retries: cfg.Retries, Data: make(mad.Datagram, mad.Size)}
+	w.forget()
+	if err := w.register(); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *Window) register() (err error) {
+	w.agent, err = w.port.Register(mad.Agent{Class: mad.ClassSubnetDirected, Version: 1})
+	if err != nil {
+		return fmt.Errorf("register for subnet management: %w", err)
+	}
+	return nil
+}
+
+// Close cancels the requests in flight, and leaves the port open.
+func (w *Window) Close() error { return w.port.Unregister(w.agent) }
+
+// Reset drops every request, with no call of Done, and forgets which switches
+// were lost.
+func (w *Window) Reset() error {
+	flying := w.flying()
+	w.forget()
+	if flying == 0 {
+		return nil
+	}
+	// Left alone, the port would go on retrying Sets that are out of date.
+	if err := w.Close(); err != nil {
+		return err
+	}
+	return w.register()
+}
+
+func (w *Window) forget() {
+	w.epoch++
+	w.backlog, w.line, w.suspects, w.anyLost = backlog{}, line{}, nil, false
+	clear(w.slots)
+	w.free = w.free[:0]
+	for i := range w.slots {
+		w.free = append(w.free, uint8(i))
+	}
+	w.queued.Store(w.done.Load())
+}
+
+func (w *Window) flying() int { return len(w.slots) - len(w.free) }
+
+// Progress counts the requests completed since Open, and those plus the ones
+// that wait. Any goroutine may call it.
+func (w *Window) Progress() (done, total int) {
+	done = int(w.done.Load())
+	return done, max(done, int(w.queued.Load()))
+}
+
+// Queue adds a request. Those for one target are sent in order.
+func (w *Window) Queue(t *Target, r Request) { w.QueueRange(t, r, 1) }
+
+// QueueRange adds count requests whose modifiers run up from that of r.
+func (w *Window) QueueRange(t *Target, r Request, count int) {
+	if count <= 0 {
+		return
+	}
+	for u := t; u != nil && u.epoch != w.epoch; u = u.Parent {
+		u.epoch, u.targetState = w.epoch, targetState{}
+	}
+	w.queued.Add(int64(count))
+	w.backlog.push(t, r, count)
+	w.line.pushBack(t)
+}
+
+// Run returns nil when every request has completed. If ctx ends first, Run can
+// be called again to go on. Any other error is the port's, and final.
+func (w *Window) Run(ctx context.Context) error {
+	for received := false; ; received = true {
+		if err := w.fill(); err != nil || w.flying() == 0 {
+			return err
+		}
+		// Receive ignores ctx for as long as messages wait.
+		if received && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err := w.port.Receive(ctx, &w.in); err != nil {
+			return err
+		}
+		if w.in.Agent == w.agent {
+			w.complete(&w.in)
+		} else if w.cfg.Other != nil {
+			w.cfg.Other(&w.in)
+		}
+	}
+}
+
+func (w *Window) fill() error {
+	for len(w.free) > 0 {
+		t, r := w.next()
+		if t == nil {
+			break
+		}
+		if err := w.send(t, r); errors.Is(err, mad.ErrClosed) || errors.Is(err, mad.ErrRemoved) {
+			return err
+		} else if err != nil {
+			w.finish(r, nil, err)
+		}
+	}
+	return nil
+}
+
+func (w *Window) next() (*Target, Request) {
+	if n := len(w.suspects); n > 0 {
+		t := w.suspects[n-1]
+		w.suspects = w.suspects[:n-1]
+		return t, Request{Op: &w.check, Subject: t}
+	}
+	for ; w.line.first != nil; w.line.dropFirst() {
+		if t := w.line.first; t.head != 0 && t.flying < w.cfg.PerSwitch {
+			return t, w.backlog.pop(t)
+		}
+	}
+	return nil, Request{}
+}
+
+func (w *Window) send(t *Target, r Request) error {
+	if w.anyLost && t.behindLost() {
+		return ErrLost
+	}
+	path := t.Path
+	if r.Via != 0 {
+		path = append(append(w.path[:0], path...), r.Via)
+	}
+	if len(path) > mad.MaxHops {
+		return fmt.Errorf("%w: a directed route has at most %d hops", mad.ErrInvalid, mad.MaxHops)
+	}
+	index := w.free[len(w.free)-1]
+	w.lastTID += maxSlots
+	tid := w.lastTID | uint32(index)
+
+	w.out.Agent = w.agent
+	w.out.Peer = mad.SMP(w.out.Data).Init(mad.Route{Path: path}, 0, r.Op.Method, r.Op.Attr, r.Modifier)
+	w.out.Data.SetTID(uint64(tid))
+	if r.Op.Fill != nil {
+		r.Op.Fill(r, mad.SMP(w.out.Data).Data())
+	}
+	if err := w.port.Send(&w.out); err != nil {
+		return err
+	}
+	w.free = w.free[:len(w.free)-1]
+	w.slots[index] = slot{Request: r, target: t, tid: tid}
+	t.flying++
+	return nil
+}
+
+func (w *Window) complete(m *mad.Message) {
+	if len(m.Data) < mad.HeaderSize {
+		return
+	}
+	tid := uint32(m.Data.TID())
+	index := int(tid % maxSlots)
+	if index >= len(w.slots) || w.slots[index].target == nil || w.slots[index].tid != tid {
+		return // for a request that Reset dropped
+	}
+	s := w.slots[index]
+	w.slots[index] = slot{}
+	w.free = append(w.free, uint8(index))
+	s.target.flying--
+	// Staying with the same few switches keeps their tables in the cache.
+	w.line.pushFront(s.target)
+
+	switch {
+	case m.Err != nil:
+		if s.Op != &w.check {
+			w.suspect(s.target)
+		}
+		w.finish(s.Request, nil, m.Err)
+	case len(m.Data) < mad.Size || m.Data.AttrID() != s.Op.Attr:
+		w.finish(s.Request, nil, errMalformed)
+	case m.Data.Status() != mad.StatusOK:
+		w.finish(s.Request, nil, m.Data.Status())
+	default:
+		w.finish(s.Request, mad.SMP(m.Data).Data(), nil)
+	}
+}
+
+func (w *Window) finish(r Request, data []byte, err error) {
+	w.done.Add(1)
+	r.Op.Done(r, data, err)
+}
+
+// suspect asks every switch on the way to t whether it is still there. If one
+// is gone, all that lies behind it then fails at once, and not a window at a
+// time with a timeout for each.
+func (w *Window) suspect(t *Target) {
+	for ; t != nil; t = t.Parent {
+		if len(t.Path) > 0 && !t.checking && !t.lost {
+			t.checking = true
+			w.queued.Add(1)
+			w.suspects = append(w.suspects, t)
+		}
+	}
+}
+
+func (w *Window) checked(r Request, _ []byte, err error) {
+	t := r.Subject.(*Target)
+	t.checking = false
+	if errors.Is(err, mad.ErrTimeout) {
+		t.lost, w.anyLost = true, true
+	}
+}

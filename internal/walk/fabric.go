@@ -1,0 +1,117 @@
+// Package walk finds the nodes and cables of a live fabric by directed routes.
+// Package discover and the subnet manager share it.
+package walk
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/smp"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// A Fabric is what one walk found.
+type Fabric struct {
+	// Nodes are in breadth-first order from Local and then by port number,
+	// whatever the order of the responses.
+	Nodes []*Node
+	// Local is the port from which the walk began.
+	Local *Port
+	// Silent are the ports whose link is up with nothing answering behind it.
+	Silent []*Port
+	// Problems say what was left out and why, in a fixed order.
+	Problems []error
+	// Torn says that a node failed after it had been found, so that more may be
+	// missing than is really gone.
+	Torn bool
+
+	// infos are apart from the graph so that Clone need copy nothing else.
+	infos []mad.PortInfo
+}
+
+// A Node is a switch, an adapter or a router.
+type Node struct {
+	// Index is its place in Fabric.Nodes.
+	Index int
+	// Info has the PortGUID and LocalPort of whichever port was reached first.
+	Info        mad.NodeInfo
+	Description string
+	Switch      mad.SwitchInfo
+	// Ports is indexed by port number. Only a switch uses Ports[0].
+	Ports []Port
+	// Target is set on switches and on the local node.
+	Target *smp.Target
+}
+
+// A Port is one port of a node.
+type Port struct {
+	Node *Node
+	// Peer is the other end of its cable, or nil.
+	Peer *Port
+	// GUID is set on end ports.
+	GUID ib.GUID
+	// Link is as this end reports it, with FDR10 as QDR.
+	Link   ib.Link
+	Number uint8
+
+	probed bool  // a probe through it was answered
+	info   int32 // index in Fabric.infos; 0, which stays empty, if it was not read
+}
+
+// IsSwitch reports whether n is a switch.
+func (n *Node) IsSwitch() bool { return n.Info.Type == ib.Switch }
+
+// String quotes the description, which is untrusted.
+func (n *Node) String() string {
+	return fmt.Sprintf("%v %v %q", n.Info.Type, n.Info.NodeGUID, n.Description)
+}
+
+func (p *Port) String() string { return fmt.Sprintf("port %d of %v", p.Number, p.Node) }
+
+// Known reports whether p is part of the fabric. The ports of an adapter that
+// the walk did not enter by are not.
+func (p *Port) Known() bool { return p.info != 0 }
+
+// End returns the port that has p's addresses: port 0 on a switch, else p.
+func (p *Port) End() *Port {
+	if p.Node.IsSwitch() {
+		return &p.Node.Ports[0]
+	}
+	return p
+}
+
+// Info returns the PortInfo of a known port, as it was last seen.
+func (f *Fabric) Info(p *Port) *mad.PortInfo { return &f.infos[p.info] }
+
+// Ports yields the known ports, in order.
+func (f *Fabric) Ports(yield func(*Port) bool) {
+	for _, n := range f.Nodes {
+		for i := range n.Ports {
+			if p := &n.Ports[i]; p.Known() && !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// Ask queues a request that enters p's node by p, or by any port of a switch.
+// Its subject is p.
+func (f *Fabric) Ask(w *smp.Window, p *Port, op *smp.Op, modifier uint32) {
+	r := smp.Request{Op: op, Subject: p, Modifier: modifier}
+	if p.Node.IsSwitch() || p == f.Local {
+		w.Queue(p.Node.Target, r)
+		return
+	}
+	r.Via = p.Peer.Number
+	w.Queue(p.Peer.Node.Target, r)
+}
+
+// Clone returns a fabric with the same graph and its own copy of each PortInfo.
+func (f *Fabric) Clone() *Fabric {
+	clone := *f
+	clone.infos = slices.Clone(f.infos)
+	return &clone
+}
+
+func (f *Fabric) isUp(p *Port) bool { return f.Info(p).State > ib.PortDown }

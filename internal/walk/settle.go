@@ -1,0 +1,134 @@
+package walk
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+const unreached = -1
+
+var errWentDown = errors.New("the link went down meanwhile")
+
+// A trouble is put into words only at the end, when descriptions are known.
+type trouble struct {
+	port   *Port
+	doing  string
+	err    error
+	silent bool // a probe failed, which is no matter if the far end's did not
+}
+
+func (w *walker) report(p *Port, doing string, err error) {
+	w.troubles = append(w.troubles, trouble{port: p, doing: doing, err: err})
+}
+
+// confirmCables keeps the cables on which both ends agree.
+func (w *walker) confirmCables() {
+	for _, n := range w.found {
+		for i := range n.Ports {
+			if p := &n.Ports[i]; p.Peer != nil {
+				w.confirm(p, p.Peer)
+			}
+		}
+	}
+}
+
+func (w *walker) confirm(p, far *Port) {
+	switch {
+	case !p.Known() || !p.End().Known() || !far.Known() || !far.End().Known():
+		// The read that failed has been reported.
+	case far.Peer == p && w.isUp(p) && w.isUp(far):
+		return
+	case far.Peer == p:
+		w.Torn = true
+		w.report(p, "read", errWentDown)
+	case far.Peer == nil && !far.probed && w.isUp(far):
+		far.Peer = p // its own probe was lost, or could not be sent
+		return
+	default:
+		w.report(p, "look behind", duplicate(far.Node.Info.NodeGUID))
+	}
+	unplug(p)
+}
+
+func unplug(p *Port) {
+	if p.Peer != nil && p.Peer.Peer == p {
+		p.Peer.Peer = nil
+	}
+	p.Peer = nil
+}
+
+// order lists the nodes that can be reached, and gives each switch its shortest
+// route in place of the one that happened to answer first.
+func (w *walker) order() {
+	for _, n := range w.found {
+		n.Index = unreached
+	}
+	w.Local.Node.Index = 0
+	w.Nodes = append(w.Nodes[:0], w.Local.Node)
+	for i := 0; i < len(w.Nodes); i++ {
+		for j := range w.Nodes[i].Ports {
+			p := &w.Nodes[i].Ports[j]
+			if p.Peer == nil || p.Peer.Node.Index != unreached || !w.canLeave(p) {
+				continue
+			}
+			n := p.Peer.Node
+			n.Index = len(w.Nodes)
+			w.Nodes = append(w.Nodes, n)
+			if n.IsSwitch() {
+				routeThrough(p, n.Target)
+			}
+		}
+	}
+}
+
+func (w *walker) canLeave(p *Port) bool {
+	return p.Node.Index != unreached && w.leadsOn(p) && len(p.Node.Target.Path) < mad.MaxHops
+}
+
+// probeNearer takes up the ports that a shorter route has brought within reach.
+func (w *walker) probeNearer() (more bool) {
+	w.tooFar = slices.DeleteFunc(w.tooFar, func(p *Port) bool {
+		near := p.Peer == nil && w.canLeave(p)
+		if near {
+			more = true
+			w.probe(p)
+		}
+		return near
+	})
+	return more
+}
+
+// finish cuts off what cannot be reached, and words the problems.
+func (w *walker) finish() {
+	for p := range w.Ports {
+		if far := p.Peer; far != nil && (far.Node.Index == unreached || !w.leadsOn(p) && !w.canLeave(far)) {
+			unplug(p)
+		}
+	}
+	for p := range w.Ports {
+		if p.Peer == nil && !w.leadsOn(p) {
+			p.info = 0
+		} else if end := w.Info(p.End()); w.isUp(p) {
+			p.Link = w.Info(p).Link(end.Capabilities, end.Capabilities2)
+		}
+	}
+	for _, p := range w.tooFar {
+		if p.Peer == nil {
+			w.report(p, "look behind", ErrTooFar)
+		}
+	}
+	for _, t := range w.troubles {
+		if t.silent && t.port.Peer != nil {
+			continue
+		}
+		if t.silent && w.canLeave(t.port) {
+			w.Silent = append(w.Silent, t.port)
+		}
+		w.Problems = append(w.Problems, fmt.Errorf("%s %v: %w", t.doing, t.port, t.err))
+	}
+	slices.SortFunc(w.Problems, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+}
