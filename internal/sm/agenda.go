@@ -1,0 +1,134 @@
+package sm
+
+import (
+	"context"
+	"sync"
+
+	"github.com/ibex-fabric/ibex/internal/smp"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// Status says what a manager is doing.
+type Status struct {
+	State mad.SMState
+	// Busy says that a sweep is running or asked for. The periodic light sweep
+	// does not count, unless it finds a change.
+	Busy bool
+	// Phase is the step of a heavy sweep, in words, or empty between sweeps.
+	Phase string
+	// Done and Total count the SMPs of that phase. Total grows during discovery.
+	Done, Total int
+	// Sweeps counts the heavy sweeps that ran to their end.
+	Sweeps int
+	// Switches and EndPorts are what the last of them found. Each switch has one
+	// end port.
+	Switches, EndPorts int
+	// Err is what that sweep could not do, or why the manager stopped by itself.
+	Err error
+}
+
+// A job is a kind of sweep. A greater one covers a lesser.
+type job uint8
+
+const (
+	patrol     job = iota // the light sweep that runs when nothing is asked for
+	lightSweep            // look whether anything has changed since the last heavy sweep
+	heavySweep
+)
+
+// The agenda is all that the manager's goroutine shares with others: what it is
+// asked to do, and how far it is. Requests merge, so nothing queues.
+type agenda struct {
+	mu         sync.Mutex
+	asked      job
+	interrupt  context.CancelFunc // of the latest watch
+	idle       chan struct{}      // nil unless busy; closed at the end of that
+	status     Status
+	phaseStart int // the window's count when the phase began
+}
+
+func (a *agenda) ask(j job) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.asked = max(a.asked, j)
+	a.markBusy()
+	if a.interrupt != nil {
+		a.interrupt()
+	}
+}
+
+func (a *agenda) markBusy() {
+	if a.idle == nil {
+		a.idle = make(chan struct{})
+	}
+}
+
+// take returns what was asked for. It withdraws the request if that is no more
+// than the job that the caller is about to do.
+func (a *agenda) take(upTo job) job {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	asked := a.asked
+	if asked <= upTo {
+		a.asked = patrol
+	}
+	return asked
+}
+
+// watch returns a context that also ends as soon as something is asked for.
+func (a *agenda) watch(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.interrupt = cancel
+	if a.asked != patrol {
+		cancel()
+	}
+	return ctx, cancel
+}
+
+// rest ends the busy state, unless more has been asked for.
+func (a *agenda) rest() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.asked == patrol && a.idle != nil {
+		close(a.idle)
+		a.idle = nil
+	}
+}
+
+func (a *agenda) whenIdle() <-chan struct{} {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.idle
+}
+
+func (a *agenda) enterPhase(name string, w *smp.Window) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.markBusy()
+	a.status.Phase = name
+	a.phaseStart, _ = w.Progress()
+}
+
+func (a *agenda) update(change func(*Status)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	change(&a.status)
+}
+
+func (a *agenda) end(err error) {
+	a.update(func(s *Status) { s.State, s.Phase, s.Err = mad.SMNotActive, "", err })
+}
+
+func (a *agenda) report(w *smp.Window) Status {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s := a.status
+	s.Busy = a.idle != nil && s.State != mad.SMNotActive
+	if s.Phase != "" {
+		done, total := w.Progress()
+		s.Done, s.Total = done-a.phaseStart, total-a.phaseStart
+	}
+	return s
+}

@@ -1,0 +1,181 @@
+// Package sm is a subnet manager. It knows only what MADs tell it, so it runs
+// on any [mad.Port].
+//
+// One goroutine receives from the port and runs the sweeps, so a response costs
+// no hand-off. Wherever it waits it also answers SMInfo and traps, and passes
+// queries to a second goroutine, the SA's. Long computations run on a third.
+package sm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/sm/sa"
+	"github.com/ibex-fabric/ibex/internal/sm/subnet"
+	"github.com/ibex-fabric/ibex/internal/smp"
+	"github.com/ibex-fabric/ibex/internal/walk"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+const maxPriority = 15
+
+// A Manager configures the subnet of one port, and keeps it configured.
+type Manager struct {
+	cfg    Config
+	port   mad.Port
+	guid   ib.GUID
+	window *smp.Window
+	admin  *sa.Server
+	agenda agenda
+
+	ctx      context.Context // ends at Close
+	stop     context.CancelFunc
+	done     chan struct{}
+	err      error // why it ended by itself; set before done is closed
+	closeErr error // likewise
+
+	// The rest belongs to the manager's goroutine.
+	in        mad.Message
+	seen      *walk.Fabric   // what light sweeps compare with
+	current   *subnet.Subnet // what the SA reads; nil from the start of a heavy sweep until it publishes
+	router    router
+	loaded    map[ib.GUID]*switchTable
+	retry     retryState
+	verifying bool // a light sweep has been asked for or will end this heavy one
+}
+
+// Start takes over a port, and begins the first sweep without waiting for it.
+// If it fails, it closes the port.
+func Start(port mad.Port, cfg Config) (*Manager, error) {
+	m := &Manager{cfg: cfg.withDefaults(), port: port, done: make(chan struct{})}
+	if err := m.attach(); err != nil {
+		return nil, errors.Join(fmt.Errorf("start the subnet manager: %w", err), port.Close())
+	}
+	m.ctx, m.stop = context.WithCancel(context.Background())
+	m.agenda.update(func(s *Status) { s.State = mad.SMDiscovering })
+	m.agenda.ask(heavySweep)
+	go m.live()
+	return m, nil
+}
+
+func (m *Manager) attach() error {
+	if m.cfg.Priority > maxPriority {
+		return fmt.Errorf("%w: priority %d is above %d", mad.ErrInvalid, m.cfg.Priority, maxPriority)
+	}
+	self, err := m.port.Identify()
+	if err != nil {
+		return err
+	}
+	m.guid = self.PortGUID
+	if err := m.register(self); err != nil {
+		return fmt.Errorf("%s port %d: %w", self.Device, self.Port, err)
+	}
+	return nil
+}
+
+// register claims the role last, so that the trap this causes finds an agent.
+func (m *Manager) register(self mad.Identity) (err error) {
+	if self.Features&mad.FeatureQP0 == 0 {
+		return fmt.Errorf("it has no QP0: %w", errors.ErrUnsupported)
+	}
+	for _, agent := range []mad.Agent{
+		{Class: mad.ClassSubnet, Version: 1, Methods: []mad.Method{mad.MethodGet, mad.MethodSet, mad.MethodTrap}},
+		{Class: mad.ClassSubnetDirected, Version: 1, Methods: []mad.Method{mad.MethodGet, mad.MethodSet}},
+	} {
+		if _, err := m.port.Register(agent); errors.Is(err, mad.ErrMethodInUse) {
+			return fmt.Errorf("%w: %w", mad.ErrSMClaimed, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	m.admin, err = sa.New(m.port, sa.Config{Log: m.cfg.Log, Key: m.cfg.SAKey, RMPP: self.Features&mad.FeatureRMPP != 0})
+	if err != nil {
+		return err
+	}
+	m.window, err = smp.Open(m.port, smp.Config{
+		Timeout: m.cfg.Timeout, Retries: m.cfg.Retries, InFlight: m.cfg.InFlight, PerSwitch: m.cfg.PerSwitch,
+		Other: m.dispatch,
+	})
+	if err != nil {
+		return err
+	}
+	return m.port.ClaimSM()
+}
+
+// live is the manager's goroutine. Every way out of it is the same teardown.
+func (m *Manager) live() {
+	defer close(m.done)
+	var admin sync.WaitGroup
+	admin.Go(func() { m.admin.Serve(m.ctx) })
+	err := m.run()
+	if m.ctx.Err() == nil {
+		m.err = fmt.Errorf("the subnet manager stopped: %w", err)
+		m.cfg.Log.Warn("subnet manager stopped", "error", err)
+	}
+	m.stop()
+	m.closeErr = m.port.Close()
+	admin.Wait()
+	m.agenda.end(m.err)
+}
+
+// Close stops the manager, closes its port and waits for its goroutines. The
+// subnet goes on as it was last configured. Close may be repeated.
+func (m *Manager) Close() error {
+	m.stop()
+	err := m.port.Close() // wakes a Send that is blocked, as on a sleeping host
+	<-m.done
+	if err != nil {
+		return err
+	}
+	return m.closeErr
+}
+
+// Done is closed when the manager has stopped, by Close or by itself.
+func (m *Manager) Done() <-chan struct{} { return m.done }
+
+// Err says why the manager stopped by itself. It is nil while the manager runs,
+// and if Close stopped it.
+func (m *Manager) Err() error {
+	select {
+	case <-m.done:
+		return m.err
+	default:
+		return nil
+	}
+}
+
+// Sweep asks for a heavy sweep, and does not wait for it.
+func (m *Manager) Sweep() { m.agenda.ask(heavySweep) }
+
+// Status says what the manager is doing.
+func (m *Manager) Status() Status { return m.agenda.report(m.window) }
+
+// WaitIdle returns once no sweep is running or asked for, and the SA knows what
+// the last one did. It never causes a sweep. A fault that outlasts a retry, such
+// as a silent node, does not hold it up: see [Status.Err]. It fails if ctx ends
+// or the manager stops.
+func (m *Manager) WaitIdle(ctx context.Context) error {
+	if idle := m.agenda.whenIdle(); idle != nil {
+		select {
+		case <-idle:
+		case <-m.ctx.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	if m.ctx.Err() == nil {
+		return nil
+	}
+	select {
+	case <-m.done:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if m.err != nil {
+		return m.err
+	}
+	return fmt.Errorf("the subnet manager stopped: %w", mad.ErrClosed)
+}

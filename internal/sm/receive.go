@@ -1,0 +1,116 @@
+package sm
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// maxDrain is how many waiting messages serve handles after its time is up:
+// enough to merge a burst of traps into one sweep, yet a flood delays none.
+const maxDrain = 1024
+
+// serve handles what arrives until ctx ends. It fails only if the manager must stop.
+func (m *Manager) serve(ctx context.Context) error {
+	for late := 0; late < maxDrain; {
+		if err := m.port.Receive(ctx, &m.in); isInterruption(err) {
+			break
+		} else if err != nil {
+			return err
+		}
+		m.dispatch(&m.in)
+		if ctx.Err() != nil {
+			late++
+		}
+	}
+	return m.ctx.Err()
+}
+
+func isInterruption(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}
+
+// compute runs work on a goroutine of its own, and serves the port meanwhile.
+func (m *Manager) compute(work func()) error {
+	ctx, cancel := context.WithCancel(m.ctx)
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		defer cancel()
+		work()
+	}()
+	err := m.serve(ctx)
+	cancel()
+	<-finished
+	return err
+}
+
+// dispatch handles a message that is not a response to the window.
+func (m *Manager) dispatch(msg *mad.Message) {
+	d := msg.Data
+	switch {
+	case msg.Err != nil || len(d) < mad.HeaderSize || d.IsResponse():
+	case d.Class() == mad.ClassSA:
+		m.admin.Enqueue(msg)
+	case !d.Class().IsSubnet() || len(d) < mad.Size:
+	case d.Method() == mad.MethodTrap:
+		// First the manager is busy, then the trap is no longer pending: one
+		// who waits for both sees no gap.
+		m.noteTrap(d)
+		m.answer(msg, mad.StatusOK)
+	case d.Method() == mad.MethodGet && d.AttrID() == mad.AttrSMInfo:
+		m.fillSMInfo(d.Data())
+		m.answer(msg, mad.StatusOK)
+	default:
+		m.answer(msg, mad.StatusUnsupportedAttribute)
+	}
+}
+
+func (m *Manager) answer(msg *mad.Message, status mad.Status) {
+	msg.Data.Answer(status)
+	msg.Timeout, msg.Retries = 0, 0
+	if err := m.port.Send(msg); err != nil {
+		m.cfg.Log.Debug("cannot answer", "lid", msg.Peer.LID, "error", err)
+	}
+}
+
+func (m *Manager) fillSMInfo(data []byte) {
+	var asker mad.SMInfo
+	asker.Decode(data)
+	done, _ := m.window.Progress()
+	info := mad.SMInfo{GUID: m.guid, ActCount: uint32(done), Priority: m.cfg.Priority, State: m.Status().State}
+	if asker.Key == m.cfg.SMKey {
+		info.Key = m.cfg.SMKey
+	}
+	clear(data)
+	info.Encode(data)
+}
+
+// noteTrap asks for the sweep that a trap needs. Nodes hold traps back until they
+// have a manager, so a sweep sets off old news; a light sweep tells that from new.
+func (m *Manager) noteTrap(d mad.Datagram) {
+	var notice mad.Notice
+	notice.Decode(d.Data())
+	if d.AttrID() != mad.AttrNotice || !notice.Generic {
+		return
+	}
+	m.cfg.Log.Debug("trap", "number", notice.Trap, "lid", notice.IssuerLID)
+	switch {
+	case notice.Trap == mad.TrapLinkChange && m.verifying,
+		notice.Trap == mad.TrapLocalChange && m.alreadyKnown(&notice):
+		m.agenda.ask(lightSweep)
+	case notice.Trap == mad.TrapLinkChange, notice.Trap == mad.TrapLocalChange:
+		m.agenda.ask(heavySweep)
+	}
+}
+
+func (m *Manager) alreadyKnown(notice *mad.Notice) bool {
+	var change mad.LocalChangeDetails
+	change.Decode(notice.Details[:])
+	if change.OtherChanges || m.current == nil {
+		return false
+	}
+	p := m.current.PortByLID(notice.IssuerLID)
+	return p != nil && m.current.Info(p).Capabilities == change.Capabilities
+}

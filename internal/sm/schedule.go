@@ -1,0 +1,144 @@
+package sm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+const (
+	firstBackoff = 2 * time.Millisecond
+	// maxBusyRetries is how many retries in a row keep the manager busy. Later
+	// ones run in the background.
+	maxBusyRetries = 8
+	// maxLoggedProblems is how many of a sweep's problems get a line in the log.
+	maxLoggedProblems = 20
+)
+
+// retryState is what one heavy sweep leaves for the next to know.
+type retryState struct {
+	due       job      // what runs when the pause is over
+	unsettled bool     // a retry is due, and the manager stays busy until then
+	attempts  int      // sweeps since the last that was clean or asked for
+	abandoned int      // sweeps in a row that were given up
+	problems  []string // of the last sweep that was not
+	up        bool     // that sweep brought the subnet up
+}
+
+// run sweeps until the manager must stop.
+//
+//	pause --asked for, or a retry is due------------> heavy sweep --> pause
+//	  `---time is up--> light sweep --finds a change----^
+func (m *Manager) run() error {
+	for {
+		if err := m.pause(); err != nil {
+			return err
+		}
+		asked := m.agenda.take(heavySweep)
+		if asked == heavySweep {
+			m.retry.attempts = 0
+		}
+		if err := m.do(max(asked, m.retry.due)); err != nil {
+			return err
+		}
+		if !m.retry.unsettled {
+			m.agenda.rest()
+		}
+	}
+}
+
+// pause serves the port until something is asked for or due. Silent nodes are
+// looked for with the same back-off as retries have.
+func (m *Manager) pause() error {
+	wait := m.cfg.SweepInterval
+	switch {
+	case m.retry.abandoned > 0:
+		wait = firstBackoff << (m.retry.abandoned - 1)
+	case m.retry.due == heavySweep || m.seen != nil && len(m.seen.Silent) > 0:
+		wait = min(wait, firstBackoff<<min(m.retry.attempts, 30))
+	}
+	m.retry.attempts++
+	m.verifying = false
+	asked, unwatch := m.agenda.watch(m.ctx)
+	defer unwatch()
+	ctx, cancel := context.WithTimeout(asked, wait)
+	defer cancel()
+	return m.serve(ctx)
+}
+
+func (m *Manager) do(j job) error {
+	if j != heavySweep {
+		m.verifying = j == lightSweep
+		if changed, err := m.lightSweep(j == patrol); err != nil || !changed {
+			return err
+		}
+		m.agenda.take(heavySweep)
+		m.retry.attempts = 0
+	}
+	m.verifying = true
+	s := &sweep{Manager: m}
+	err := s.run()
+	m.agenda.update(func(status *Status) { status.Phase = "" })
+	if errors.Is(err, errOvertaken) {
+		m.cfg.Log.Debug("sweep given up: the fabric is changing")
+		m.retry.abandoned++
+		m.retry.due, m.retry.unsettled = heavySweep, true
+		return nil
+	}
+	if err == nil {
+		m.conclude(s)
+	}
+	return err
+}
+
+// conclude decides what follows a sweep that ran to its end. Problems are retried
+// at once; when the same ones come twice they are taken for the state of things.
+func (m *Manager) conclude(s *sweep) {
+	texts := make([]string, len(s.problems))
+	for i, problem := range s.problems {
+		texts[i] = problem.Error()
+	}
+	slices.Sort(texts)
+	r := &m.retry
+	news := len(texts) > 0 && !slices.Equal(texts, r.problems)
+	r.abandoned, r.problems = 0, texts
+	r.unsettled = (news || s.changed) && r.attempts < maxBusyRetries
+	r.due = patrol
+	if news || s.changed || s.unfinished {
+		r.due = heavySweep
+	}
+	if news {
+		for _, text := range texts[:min(len(texts), maxLoggedProblems)] {
+			m.cfg.Log.Warn("sweep met a problem", "problem", text, "of", len(texts))
+		}
+	}
+	var status Status
+	m.agenda.update(func(st *Status) {
+		st.State, st.Err = mad.SMMaster, summarize(s.problems)
+		st.Sweeps++
+		if s.net != nil {
+			st.Switches, st.EndPorts = len(m.loaded), len(s.net.EndPorts)
+		}
+		status = *st
+	})
+	wasUp := r.up
+	r.up = s.net != nil && !s.unfinished && !s.changed && m.seen.Info(m.seen.Local).State != ib.PortDown
+	if r.up && (!wasUp || s.wrote) {
+		m.cfg.Log.Info("SUBNET UP", "switches", status.Switches, "lids", status.EndPorts)
+	}
+}
+
+func summarize(problems []error) error {
+	switch len(problems) {
+	case 0:
+		return nil
+	case 1:
+		return problems[0]
+	}
+	return fmt.Errorf("%w (and %d more problems)", problems[0], len(problems)-1)
+}

@@ -1,0 +1,140 @@
+// Package subnet is what a manager knows of its subnet: the fabric that it
+// found, the addresses that it gave and the routes that it loaded.
+package subnet
+
+import (
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/walk"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// A Subnet is the work of one sweep. Once it has been handed to the SA nothing
+// changes it, so any goroutine may read it; the sweep goes on with a Clone.
+type Subnet struct {
+	*walk.Fabric
+	// Prefix is the upper half of every port's GID.
+	Prefix uint64
+	// PacketLifeTime is the exponent that paths report: 4.096 µs times 2 to it.
+	PacketLifeTime uint8
+	// EndPorts are the ports that have a LID, in the order of their LIDs.
+	EndPorts []*walk.Port
+	// Tables are the switches' linear forwarding tables, by the node's Index.
+	Tables [][]uint8
+
+	byLID  []*walk.Port
+	lids   map[ib.GUID]ib.LID // by port GUID
+	byGUID map[ib.GUID]*walk.Node
+}
+
+// New indexes a fabric. byLID has the end port that was given each LID.
+func New(f *walk.Fabric, byLID []*walk.Port) *Subnet {
+	s := &Subnet{
+		Fabric:   f,
+		EndPorts: make([]*walk.Port, 0, len(f.Nodes)),
+		Tables:   make([][]uint8, len(f.Nodes)),
+		byLID:    byLID,
+		lids:     make(map[ib.GUID]ib.LID, len(f.Nodes)),
+		byGUID:   make(map[ib.GUID]*walk.Node, len(f.Nodes)),
+	}
+	for lid, p := range byLID {
+		if p != nil {
+			s.lids[p.GUID] = ib.LID(lid)
+			s.EndPorts = append(s.EndPorts, p)
+		}
+	}
+	for _, n := range f.Nodes {
+		s.byGUID[n.Info.NodeGUID] = n
+	}
+	return s
+}
+
+// Clone returns a subnet whose PortInfo may be changed. All else is shared.
+func (s *Subnet) Clone() *Subnet {
+	clone := *s
+	clone.Fabric = s.Fabric.Clone()
+	return &clone
+}
+
+// LID returns the LID given to p, or to its switch.
+func (s *Subnet) LID(p *walk.Port) ib.LID { return s.lids[p.End().GUID] }
+
+// TopLID returns the highest LID in use.
+func (s *Subnet) TopLID() ib.LID { return s.LID(s.EndPorts[len(s.EndPorts)-1]) }
+
+// PortByLID returns the end port with a LID, or nil.
+func (s *Subnet) PortByLID(lid ib.LID) *walk.Port {
+	if int(lid) >= len(s.byLID) {
+		return nil
+	}
+	return s.byLID[lid]
+}
+
+// PortByGUID returns the end port with a GUID, or nil.
+func (s *Subnet) PortByGUID(guid ib.GUID) *walk.Port { return s.PortByLID(s.lids[guid]) }
+
+// NodeByGUID returns the node with a GUID, or nil.
+func (s *Subnet) NodeByGUID(guid ib.GUID) *walk.Node { return s.byGUID[guid] }
+
+// A Path is what the narrowest links of a route allow.
+type Path struct {
+	MTU  ib.MTU
+	Rate ib.Rate
+}
+
+// Trace follows the forwarding tables from an end port to a LID, and reports
+// whether they lead there.
+func (s *Subnet) Trace(from *walk.Port, lid ib.LID) (Path, bool) {
+	to := s.PortByLID(lid)
+	if to == nil {
+		return Path{}, false
+	}
+	var path Path
+	s.narrow(&path, from)
+	s.narrow(&path, to)
+	at := from
+	// A route that visits more nodes than there are is a loop.
+	for range len(s.Nodes) + 1 {
+		if at.End() == to {
+			return path, true
+		}
+		out := at
+		if at.Node.IsSwitch() {
+			out = s.exit(at.Node, lid)
+		} else if at != from {
+			break
+		}
+		if out == nil || out.Peer == nil {
+			break
+		}
+		at = out.Peer
+		s.narrow(&path, out)
+		s.narrow(&path, at)
+	}
+	return Path{}, false
+}
+
+func (s *Subnet) exit(n *walk.Node, lid ib.LID) *walk.Port {
+	table := s.Tables[n.Index]
+	if int(lid) >= len(table) || table[lid] == mad.NoRoute || int(table[lid]) >= len(n.Ports) {
+		return nil
+	}
+	return &n.Ports[table[lid]]
+}
+
+func (s *Subnet) narrow(path *Path, p *walk.Port) {
+	info := s.Info(p)
+	path.MTU = least(path.MTU, info.MTUCap)
+	if p.Number != 0 && info.State > ib.PortInit {
+		// A link that was adopted may run below what its ends could do.
+		path.MTU = least(path.MTU, info.NeighborMTU)
+	}
+	path.Rate = least(path.Rate, p.Link.Rate())
+}
+
+// least ignores zero, which is what a port that does not say reports.
+func least[T ib.MTU | ib.Rate](a, b T) T {
+	if a == 0 || b != 0 && b < a {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,148 @@
+package sm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ibex-fabric/ibex/internal/sm/subnet"
+	"github.com/ibex-fabric/ibex/internal/walk"
+)
+
+// A sweep is given up when the fabric has changed under it, but only so many
+// times in a row, or a link that keeps flapping would stop all work.
+const (
+	maxAbandonedTorn    = 2
+	maxAbandonedStalled = 6
+	// patienceShare is the share of a timeout for which a sweep waits for any
+	// response, once it has heard of a change.
+	patienceShare = 20
+)
+
+var (
+	errOvertaken = errors.New("the fabric changed during the sweep")
+	// errRefused ends a sweep whose problems say why it can do no more.
+	errRefused = errors.New("the subnet cannot be configured")
+)
+
+// A sweep is one heavy sweep: it discovers the fabric, computes the state that
+// it should have, and sends the difference.
+type sweep struct {
+	*Manager
+	net *subnet.Subnet
+
+	problems   []error
+	unfinished bool // some request failed, which only another heavy sweep can mend
+	changed    bool // the fabric is already other than it was found
+	wrote      bool
+}
+
+func (s *sweep) run() error {
+	if err := s.window.Reset(); err != nil {
+		return err
+	}
+	s.current = nil
+	for _, phase := range []struct {
+		name string
+		run  func() error
+	}{
+		{"discovering", s.discover},
+		{"routing", s.plan},
+		{"loading tables", s.loadTables},
+		{"activating ports", s.configurePorts},
+		{"verifying", s.verify},
+	} {
+		s.agenda.enterPhase(phase.name, s.window)
+		if err := phase.run(); errors.Is(err, errRefused) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sweep) discover() error {
+	var stopped error
+	f, err := walk.Walk(s.window, func() error {
+		stopped = s.flush()
+		return stopped
+	}, walk.Options{ClearChanges: true})
+	switch {
+	case stopped != nil:
+		return stopped
+	case err != nil: // the manager's own node does not answer, as when it has no power
+		s.problems, s.unfinished = []error{err}, true
+		return errRefused
+	case f.Torn && s.retry.abandoned < maxAbandonedTorn:
+		// Routes made from this would cut off nodes that are still there.
+		return errOvertaken
+	}
+	s.seen, s.problems, s.unfinished = f, f.Problems, f.Torn
+	return nil
+}
+
+// plan gives out LIDs and computes the routes.
+func (s *sweep) plan() error {
+	var refusal error
+	err := s.compute(func() {
+		var byLID []*walk.Port
+		if byLID, refusal = s.cfg.LIDs.assign(s.seen); refusal == nil {
+			s.net = subnet.New(s.seen, byLID)
+			s.net.Prefix, s.net.PacketLifeTime = s.cfg.Prefix, subnetTimeout
+			s.router.route(s.net)
+		}
+	})
+	if err != nil || refusal == nil {
+		return err
+	}
+	s.problems = append([]error{refusal}, s.problems...)
+	return errRefused
+}
+
+// publish hands the subnet to the SA. The sweep may not change it afterwards.
+func (s *sweep) publish() {
+	s.current, s.seen = s.net, s.net.Fabric
+	s.admin.Publish(s.net)
+}
+
+// verify catches what changed during the sweep, when traps may have had no route.
+func (s *sweep) verify() (err error) {
+	asked := s.agenda.take(lightSweep)
+	if asked == heavySweep {
+		return nil
+	}
+	s.changed, err = s.lightSweep(false)
+	if s.changed && asked == lightSweep {
+		s.agenda.ask(heavySweep) // that trap was news, and is not to wait for a back-off
+	}
+	return err
+}
+
+// flush runs the window until it is empty. If news of a change comes and
+// responses stop, the rest is probably going down a dead route: it is quicker to
+// start again than to wait for the timeouts.
+func (s *sweep) flush() error {
+	if s.retry.abandoned >= maxAbandonedStalled {
+		return s.window.Run(s.ctx)
+	}
+	calm, unwatch := s.agenda.watch(s.ctx)
+	defer unwatch()
+	err := s.window.Run(calm)
+	for isInterruption(err) && s.ctx.Err() == nil {
+		before, _ := s.window.Progress()
+		ctx, cancel := context.WithTimeout(s.ctx, s.cfg.Timeout/patienceShare)
+		err = s.window.Run(ctx)
+		cancel()
+		if after, _ := s.window.Progress(); after == before && errors.Is(err, context.DeadlineExceeded) {
+			return errOvertaken
+		}
+	}
+	return err
+}
+
+// fail records a request that failed.
+func (s *sweep) fail(doing string, where fmt.Stringer, err error) {
+	s.unfinished = true
+	s.problems = append(s.problems, fmt.Errorf("%s %v: %w", doing, where, err))
+}
