@@ -1,0 +1,119 @@
+package fuse
+
+import (
+	"context"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Node is a directory, if it has List, or else a file. Its functions must not
+// wait, but for Open after [Call.Detach].
+type Node struct {
+	Name string
+	// Version tells a node from an earlier one of the same name.
+	Version uint64
+	// Fixed says that the node is there for as long as its directory, which lets
+	// the kernel remember the name.
+	Fixed bool
+	// Perm are the permission bits. A file without a write bit cannot be opened
+	// for writing; nothing else is enforced.
+	Perm uint32
+	// Size is only reported: reads and writes are not held to it.
+	Size uint64
+	// Stream makes a file that has no position. Each system call starts at offset
+	// 0, so an offset above that marks a later piece of a long one.
+	Stream bool
+
+	List func() []Node
+	// Find, if set, spares a lookup the whole List.
+	Find func(name string) (Node, bool)
+	Open func(*Call) (Handle, error)
+}
+
+func (n *Node) find(name string) (Node, bool) {
+	if n.Find != nil {
+		return n.Find(name)
+	}
+	for _, child := range n.List() {
+		if child.Name == name {
+			return child, true
+		}
+	}
+	return Node{}, false
+}
+
+func (n *Node) mode() uint32 {
+	if n.List != nil {
+		return unix.S_IFDIR | n.Perm
+	}
+	return unix.S_IFREG | n.Perm
+}
+
+// A Handle is an open file. Its methods run one at a time, except for those that
+// have detached. An error that is not a [unix.Errno] is reported as EIO.
+type Handle interface {
+	// Read returns up to size bytes, which may be in [Call.Buffer].
+	Read(c *Call, offset uint64, size int) ([]byte, error)
+	// Write takes all of data, which is valid until it returns or detaches.
+	Write(c *Call, offset uint64, data []byte) error
+	// Ioctl may change arg, which goes back to the caller even with an error if
+	// the command's number says so. It must not detach.
+	Ioctl(c *Call, command uint32, arg []byte) error
+	// Poll returns the events that hold now. If the waker is not zero somebody
+	// may go on to wait for those wanted, and needs waking when they change.
+	Poll(wanted uint32, waker Waker) uint32
+	// Close is called once, when no other call is running.
+	Close()
+}
+
+// A Call is the request that a handler is serving.
+type Call struct {
+	// Thread is the caller's id in the PID namespace of the mount, or 0.
+	Thread int
+	// Flags are the file's present open flags, in Open, Read and Write.
+	Flags int
+
+	server *server
+	unique uint64
+	out    []byte
+	cancel context.CancelFunc // set once detached
+}
+
+// Nonblocking reports whether the caller's file has O_NONBLOCK.
+func (c *Call) Nonblocking() bool { return c.Flags&unix.O_NONBLOCK != 0 }
+
+// Buffer returns n bytes of any content, valid until the reply is sent.
+func (c *Call) Buffer(n int) []byte {
+	if room := c.out[outHeaderSize:cap(c.out)]; n <= len(room) {
+		return room[:n]
+	}
+	return make([]byte, n)
+}
+
+// Detach lets the handler wait, while other requests are served. The context
+// ends when a signal interrupts the caller, to which the handler should answer
+// EINTR soon, or when serving ends. It may be called once, and fails with ENOMEM
+// if too many handlers are waiting.
+func (c *Call) Detach() (context.Context, error) { return c.server.detach(c) }
+
+// MaxPiece is the most that one Read or Write carries.
+const MaxPiece = 1 << 20
+
+// MayContinue reports whether a Read or Write of this size may be only the first
+// piece of its system call. The kernel counts pages, and a buffer can begin
+// anywhere in one.
+func MayContinue(size int) bool { return size > MaxPiece-os.Getpagesize() }
+
+// A Waker makes those who poll a file ask again. The zero Waker does nothing.
+type Waker struct {
+	server *server
+	id     uint64
+}
+
+// Wake may be called from any goroutine, until the file's Close returns.
+func (w Waker) Wake() {
+	if w.server != nil {
+		w.server.send(native.AppendUint64(make([]byte, outHeaderSize, outHeaderSize+8), w.id), 0, notifyPoll)
+	}
+}

@@ -1,0 +1,213 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The keeper opens with one byte, the protocol's version, which carries the FUSE
+// descriptor, and a greeting. Then the daemon asks and the keeper answers, until
+// the keeper closes its half or the daemon says goodbye.
+const protocolVersion = 1
+
+type (
+	greeting struct {
+		UID, GID     uint32
+		PIDNamespace string
+	}
+	// A question asks for the length of a thread's read or write, and has Fill put at
+	// the start of a read's buffer. The last is no question: it says why it is last.
+	question struct {
+		Thread int
+		Fill   []byte
+		Last   bool
+		Why    string // empty if the keeper left first
+	}
+	answer struct {
+		Length int
+		Err    string
+	}
+)
+
+var errFarewell = errors.New("the daemon has let go of everything")
+
+func pidNamespace() string {
+	name, _ := os.Readlink("/proc/self/ns/pid") // a kernel without the link has only one
+	return name
+}
+
+func offer(daemon *link, device int) error {
+	if _, _, err := daemon.conn.WriteMsgUnix([]byte{protocolVersion}, unix.UnixRights(device), nil); err != nil {
+		return err
+	}
+	daemon.send(greeting{uint32(os.Geteuid()), uint32(os.Getegid()), pidNamespace()})
+	return nil
+}
+
+// answerDaemon returns why the daemon asks no more.
+func answerDaemon(daemon *link) error {
+	var once sync.Once
+	for {
+		var q question
+		switch err := daemon.receive(&q); {
+		case err != nil:
+			return errors.New("the cluster has gone")
+		case q.Last && q.Why == "":
+			return errFarewell
+		case q.Last:
+			return errors.New(q.Why)
+		}
+		length, err := reach(q.Thread, q.Fill)
+		if err == nil {
+			daemon.send(answer{Length: length})
+			continue
+		}
+		if errors.Is(err, os.ErrPermission) {
+			once.Do(func() { complain("%s", explainTracing(q.Thread, err, observe(false))) })
+		}
+		daemon.send(answer{Err: err.Error()})
+	}
+}
+
+// A Peer is the daemon's end of a connection from [Run].
+type Peer struct {
+	// Device is the mounted /dev/fuse, which the daemon must close.
+	Device int
+	// UID and GID are the command's, as the mount's user namespace has them.
+	UID, GID uint32
+
+	link     *link
+	samePIDs bool
+	asking   sync.Mutex // one question at a time
+	answers  chan answer
+	gone     chan struct{}
+}
+
+// Accept waits for the other end of conn to make its mount. It returns [io.EOF]
+// if that end gives up, as it does, with its own report, where FUSE is refused.
+func Accept(conn *net.UnixConn) (*Peer, error) {
+	device, err := receiveDevice(conn)
+	if err != nil {
+		return nil, err
+	}
+	p := &Peer{Device: device, link: linkOn(conn), answers: make(chan answer, 1), gone: make(chan struct{})}
+	var g greeting
+	if err := p.link.receive(&g); err != nil {
+		unix.Close(device)
+		return nil, err
+	}
+	p.UID, p.GID, p.samePIDs = g.UID, g.GID, g.PIDNamespace == pidNamespace()
+	go p.listen()
+	return p, nil
+}
+
+func receiveDevice(conn *net.UnixConn) (int, error) {
+	version, control := make([]byte, 1), make([]byte, unix.CmsgSpace(4))
+	n, controlSize, _, _, err := conn.ReadMsgUnix(version, control)
+	if err != nil {
+		return 0, err
+	}
+	if n == 0 {
+		return 0, io.EOF
+	}
+	var fds []int
+	if messages, err := unix.ParseSocketControlMessage(control[:controlSize]); err == nil && len(messages) > 0 {
+		fds, _ = unix.ParseUnixRights(&messages[0]) // anything else counts as none
+	}
+	if version[0] == protocolVersion && len(fds) == 1 {
+		return fds[0], nil
+	}
+	for _, fd := range fds {
+		unix.Close(fd)
+	}
+	return 0, fmt.Errorf("got version %d of the protocol and %d descriptors, want version %d and one", version[0], len(fds), protocolVersion)
+}
+
+func (p *Peer) listen() {
+	defer close(p.gone)
+	for {
+		var a answer
+		if p.link.receive(&a) != nil {
+			return
+		}
+		select {
+		case p.answers <- a:
+		default: // nobody asked
+			return
+		}
+	}
+}
+
+// Gone is closed when the command and all its descendants have ended, the keeper
+// has died, or [Peer.Dismiss] has been called.
+func (p *Peer) Gone() <-chan struct{} { return p.gone }
+
+// Length returns the size of the buffer of the read or write that a thread is
+// blocked in. It waits for the keeper, or until Gone.
+func (p *Peer) Length(thread int) (int, error) { return p.ask(question{Thread: thread}) }
+
+// Fill writes data at the start of the buffer of the read that a thread is blocked
+// in, and must stay blocked in until Fill returns.
+func (p *Peer) Fill(thread int, data []byte) error {
+	_, err := p.ask(question{Thread: thread, Fill: data})
+	return err
+}
+
+func (p *Peer) ask(q question) (int, error) {
+	p.asking.Lock()
+	defer p.asking.Unlock()
+	p.link.send(q)
+	select {
+	case a := <-p.answers:
+		if a.Err != "" {
+			return 0, errors.New(a.Err)
+		}
+		return a.Length, nil
+	case <-p.gone:
+		return 0, net.ErrClosed
+	}
+}
+
+// Name describes a thread's process for a report, such as "opensm (pid 12)".
+func (p *Peer) Name(thread int) string {
+	name, pid := "a program", strconv.Itoa(thread)
+	if !p.samePIDs {
+		return fmt.Sprintf("%s (thread %s of another PID namespace)", name, pid)
+	}
+	status, _ := os.ReadFile("/proc/" + pid + "/status") // it may be hidden from this user
+	for line := range strings.Lines(string(status)) {
+		if value, ok := strings.CutPrefix(line, "Tgid:"); ok {
+			pid = strings.TrimSpace(value)
+		}
+	}
+	if comm, err := os.ReadFile("/proc/" + pid + "/comm"); err == nil {
+		name = strings.TrimSpace(string(comm))
+	}
+	return fmt.Sprintf("%s (pid %s)", name, pid)
+}
+
+// Dismiss stops listening, which fails the calls that wait, and tells the other
+// end why it must end its command. A nil reason tells one that has left that all
+// it had open is closed. The connection stays the daemon's to close.
+func (p *Peer) Dismiss(reason error) {
+	// The deadlines fail only on a connection that is closed, which ends calls too.
+	_ = p.link.conn.SetReadDeadline(time.Unix(1, 0))
+	_ = p.link.conn.SetWriteDeadline(time.Now().Add(time.Second))
+	<-p.gone
+	last := question{Last: true}
+	if reason != nil {
+		last.Why = reason.Error()
+	}
+	p.asking.Lock()
+	defer p.asking.Unlock()
+	p.link.send(last)
+}

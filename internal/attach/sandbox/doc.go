@@ -1,0 +1,19 @@
+// Package sandbox runs a command in a mount namespace of its own, where a FUSE
+// file system that a daemon serves appears at chosen paths. It is empty on
+// systems other than Linux.
+//
+// Two stages stand between the caller of [Run] and the command. Both are the
+// caller's own binary, taken over by [Init]:
+//
+//	caller ── keeper ── parent ── command
+//
+// The keeper makes the mounts and talks to the daemon, for which it reaches into
+// the memory of its descendants, as only an ancestor may. It has a session of its
+// own, so what stops or kills the caller's process group does not touch it.
+//
+// The parent starts the command, and stays with it in the caller's process group.
+// There it sees which signals went to the whole group, and passes on the others.
+//
+// Both are subreapers, and each ends all its descendants when a neighbour goes.
+// So killing any one process leaves none behind, and the mounts go with the last.
+package sandbox

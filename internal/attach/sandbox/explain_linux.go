@@ -1,0 +1,114 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A step is one that a system may refuse.
+type step string
+
+const (
+	makeNamespace step = "make a mount namespace"
+	openDevice    step = "open /dev/fuse"
+	arrangeMounts step = "arrange the namespace's mounts"
+	mountFUSE     step = "mount FUSE"
+)
+
+// circumstances tell apart the many causes of the same few errors.
+type circumstances struct {
+	userNamespace bool // one is needed, for want of CAP_SYS_ADMIN
+	root          bool
+	switchedOff   bool // Debian's setting
+	appArmor      bool // Ubuntu's setting
+	seccomp       bool
+	ptraceScope   string
+}
+
+func observe(userNamespace bool) circumstances {
+	setting := func(name string) string {
+		value, _ := os.ReadFile("/proc/sys/kernel/" + name) // most kernels have only some
+		return strings.TrimSpace(string(value))
+	}
+	seccomp, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
+	return circumstances{
+		userNamespace: userNamespace,
+		root:          os.Geteuid() == 0,
+		switchedOff:   setting("unprivileged_userns_clone") == "0",
+		appArmor:      setting("apparmor_restrict_unprivileged_userns") == "1",
+		seccomp:       seccomp > 0,
+		ptraceScope:   setting("yama/ptrace_scope"),
+	}
+}
+
+const containerFlags = "--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined"
+
+// explain adds the likely cause of a refusal, and its remedy.
+func explain(s step, err error, c circumstances) error {
+	var advice string
+	switch {
+	case s == openDevice, s == mountFUSE && errors.Is(err, unix.ENODEV):
+		advice = adviseOnDevice(err)
+	case errors.Is(err, os.ErrPermission), errors.Is(err, unix.ENOSYS):
+		advice = adviseOnRefusal(s, c)
+	case errors.Is(err, os.ErrNotExist):
+		advice = "mount /proc and /sys, which are needed"
+	case s != makeNamespace:
+	case errors.Is(err, unix.ENOSPC) && c.userNamespace:
+		advice = "user namespaces are off or used up; raise the limit with `sysctl user.max_user_namespaces=15000`, or run as root"
+	case errors.Is(err, unix.ENOSPC):
+		advice = "mount namespaces are used up; raise the limit with `sysctl user.max_mnt_namespaces=15000`"
+	case errors.Is(err, unix.EINVAL) && c.userNamespace:
+		advice = "this kernel has no user namespaces; run as root"
+	}
+	if advice == "" {
+		return fmt.Errorf("cannot %s: %w", s, err)
+	}
+	return fmt.Errorf("cannot %s: %w: %s", s, err, advice)
+}
+
+func adviseOnDevice(err error) string {
+	switch {
+	case errors.Is(err, unix.EACCES):
+		return "this user may not use FUSE; have root run `chmod 666 /dev/fuse`, which is how most distributions set it"
+	case errors.Is(err, unix.EPERM):
+		return "the container or service may not use the device; start a container with `--device /dev/fuse`, or give a service `DeviceAllow=/dev/fuse`"
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENODEV), errors.Is(err, unix.ENXIO):
+		return "FUSE is missing; load it with `modprobe fuse`, or start the container with `--device /dev/fuse`"
+	}
+	return ""
+}
+
+func adviseOnRefusal(s step, c circumstances) string {
+	unprivileged := c.userNamespace && !c.root
+	switch {
+	case unprivileged && s == makeNamespace && c.switchedOff:
+		return "user namespaces are off for ordinary users; turn them on with `sysctl kernel.unprivileged_userns_clone=1`, or run as root"
+	case c.seccomp && (s == makeNamespace || !c.appArmor):
+		return "a seccomp filter or a container's policy forbids it; start the container with `" + containerFlags +
+			"`, and as an ordinary user also `--security-opt seccomp=unconfined`"
+	case unprivileged && c.appArmor:
+		return "AppArmor restricts user namespaces; allow them with `sysctl kernel.apparmor_restrict_unprivileged_userns=0`, " +
+			"give this program a profile with `userns,`, or run as root"
+	case c.userNamespace:
+		return "the process lacks CAP_SYS_ADMIN, and a user namespace, which would make up for it, is refused (as in a chroot); " +
+			"run as root, or start the container with `" + containerFlags + "`"
+	}
+	return "a security module such as AppArmor or SELinux forbids it; start the container with `" + containerFlags + "`"
+}
+
+func explainTracing(thread int, err error, c circumstances) string {
+	advice := "the program is set-user-ID, unreadable or has made itself non-dumpable; run it as root"
+	switch {
+	case c.ptraceScope == "3", c.ptraceScope == "2" && !c.root:
+		advice = "Yama forbids tracing; it takes `sysctl kernel.yama.ptrace_scope=1`"
+	case c.root:
+		advice = "it takes CAP_SYS_PTRACE, and a seccomp filter that allows process_vm_writev"
+	}
+	return fmt.Sprintf("thread %d cannot be told the size of a message that is longer than its buffer, nor move a megabyte at once, "+
+		"because that takes the right to trace it (%v): %s", thread, err, advice)
+}

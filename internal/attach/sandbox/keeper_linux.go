@@ -1,0 +1,138 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// runKeeper gives its results in reports, not in its exit status.
+func runKeeper(args []string) int {
+	runtime.LockOSThread() // capabilities are dropped, and inherited, thread by thread
+	links, err := beginStage(args, 2)
+	var caller *link
+	if err == nil {
+		caller, err = openLink(links[0])
+	}
+	if err != nil {
+		complain("%s: %v", keeperName, err)
+		return 1
+	}
+	var order setup
+	if caller.receive(&order) != nil {
+		return 1
+	}
+	last := report{Last: true}
+	if order.Probe {
+		err = probeMounts(order)
+	} else {
+		k := keeper{caller: caller}
+		last, err = k.run(order, links[1], links[2])
+	}
+	if err != nil {
+		last = report{Last: true, Exit: 1, Err: err.Error()}
+	}
+	caller.send(last)
+	return 0
+}
+
+type keeper struct {
+	caller, daemon *link
+	family         *family
+}
+
+func (k *keeper) run(order setup, parentLink, daemonLink int) (last report, err error) {
+	if k.daemon, err = openLink(daemonLink); err != nil {
+		return last, err
+	}
+	device, err := mountRoot(order)
+	if err != nil {
+		return last, err
+	}
+	// From here on only the daemon has the device. Were it to die while a copy was
+	// open, calls on the mount would wait for good rather than fail.
+	err = offer(k.daemon, device)
+	unix.Close(device)
+	if err == nil {
+		err = bindSubtrees(order.Mounts)
+	}
+	if err != nil {
+		return last, fmt.Errorf("the cluster does not serve the host's files: %w", err)
+	}
+	if err := k.startParent(order, parentLink); err != nil {
+		return last, fmt.Errorf("start %s: %w", parentName, err)
+	}
+	k.caller.send(report{})
+	return k.watch(), nil
+}
+
+func (k *keeper) startParent(order setup, link int) (err error) {
+	defer unix.Close(link)
+	if order.UserNamespace {
+		// This empties the ambient set too.
+		var none [2]unix.CapUserData
+		if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+			return os.NewSyscallError("capset", err)
+		}
+	}
+	unheard := make(chan os.Signal, 1)
+	notify(unheard, fatal)
+	signal.Notify(unheard, unix.SIGPIPE)
+	k.family = newFamily()
+	if k.family.child, err = startStage(parentName, nil, []int{link}); err != nil {
+		return err
+	}
+	// A mere process group would keep the caller's from ever counting as orphaned,
+	// and Ctrl-Z could then stop it with no shell there to continue it.
+	_, err = unix.Setsid()
+	return os.NewSyscallError("setsid", err)
+}
+
+// watch waits for the first of the parent, the caller and the daemon to go.
+func (k *keeper) watch() report {
+	callerGone, daemonGone := make(chan struct{}), make(chan error, 1)
+	go func() {
+		_ = k.caller.receive(new(setup)) // nothing more comes but the end
+		close(callerGone)
+	}()
+	go func() { daemonGone <- answerDaemon(k.daemon) }()
+	f := k.family
+	for !f.ended {
+		select {
+		case <-f.deaths:
+			f.reap()
+		case <-callerGone:
+			f.kill()
+			return report{Last: true}
+		case why := <-daemonGone:
+			f.terminate()
+			return report{Last: true, Exit: exitStatus(f.status), Err: fmt.Sprintf("%v, so the command was ended", why)}
+		}
+	}
+	f.kill()
+	if why := k.leave(daemonGone); !errors.Is(why, errFarewell) && exitStatus(f.status) != 0 {
+		// The command noticed first.
+		return report{Last: true, Exit: exitStatus(f.status), Err: fmt.Sprintf("%v while the command ran", why)}
+	}
+	if f.status.Signaled() {
+		return stageLost(parentName, f.status)
+	}
+	return report{Last: true, Exit: f.status.ExitStatus()}
+}
+
+// leave waits until the daemon has closed all that the command left open, so that
+// the next command finds it free. A daemon that is stopped will do so later.
+func (k *keeper) leave(daemonGone <-chan error) error {
+	_ = k.daemon.conn.CloseWrite() // fails if the daemon has gone, which comes next
+	select {
+	case why := <-daemonGone:
+		return why
+	case <-time.After(grace):
+		return errFarewell
+	}
+}

@@ -1,0 +1,167 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// mountRoot makes the targets exist, and mounts the whole file system on the
+// first. It returns the device, which nobody serves yet.
+func mountRoot(order setup) (device int, err error) {
+	// The kernel wants the device opened in the user namespace of the mount.
+	device, err = unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, explain(openDevice, err, observe(order.UserNamespace))
+	}
+	step := arrangeMounts
+	if err = makeTargets(order.Mounts); err == nil {
+		// allow_other is for a command that changes its user. Only those in the
+		// namespace can reach the mount at all.
+		options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d,allow_other", device, os.Geteuid(), os.Getegid())
+		step, err = mountFUSE, mount("ibex", order.Mounts[0].Target, "fuse.ibex", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC|unix.MS_NOATIME, options)
+	}
+	if err != nil {
+		unix.Close(device)
+		return 0, explain(step, err, observe(order.UserNamespace))
+	}
+	return device, nil
+}
+
+func probeMounts(order setup) error {
+	device, err := mountRoot(order)
+	if err != nil {
+		return err
+	}
+	return unix.Close(device)
+}
+
+// bindSubtrees ends with the first target, whose subtree then hides the root.
+func bindSubtrees(mounts []Mount) error {
+	for _, m := range slices.Backward(mounts) {
+		if err := mount(filepath.Join(mounts[0].Target, m.Source), m.Target, "", unix.MS_BIND, ""); err != nil {
+			return err
+		}
+	}
+	// A working directory that has just been covered would still show what is beneath.
+	dir, _ := unix.Getwd() // one that has no name is not covered either
+	for _, m := range mounts {
+		if strings.HasPrefix(dir+"/", filepath.Dir(m.Target)+"/") {
+			_ = unix.Chdir(dir) // if the name is no more, staying is the best there is
+		}
+	}
+	return nil
+}
+
+func makeTargets(mounts []Mount) error {
+	// Mounts from outside still arrive, and none of these gets out.
+	if err := mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return err
+	}
+	// A target is there already on a real InfiniBand host, and inside another sandbox.
+	missing := map[string][]string{}
+	for _, m := range mounts {
+		if unix.Access(m.Target, unix.F_OK) != nil {
+			dir := filepath.Dir(m.Target)
+			missing[dir] = append(missing[dir], m.Target)
+		}
+	}
+	for dir, targets := range missing {
+		if err := cover(dir); err != nil {
+			return err
+		}
+		for _, target := range targets {
+			if err := os.MkdirAll(target, 0o755); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// cover replaces dir by a tmpfs with the same entries, to which more can be added.
+func cover(dir string) error {
+	old, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer old.Close()
+	entries, err := old.ReadDir(-1)
+	if err != nil {
+		return err
+	}
+	// The clone is taken first, or it would contain the cover.
+	clone := -1
+	if slices.ContainsFunc(entries, isPtyMultiplexer) {
+		if clone, err = unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE); err != nil {
+			return &fs.PathError{Op: "clone the mounts of", Path: dir, Err: err}
+		}
+		defer unix.Close(clone)
+	}
+	if err := mount("tmpfs", dir, "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		from, to := fmt.Sprintf("/proc/self/fd/%d/%s", old.Fd(), entry.Name()), filepath.Join(dir, entry.Name())
+		if isPtyMultiplexer(entry) {
+			err = restorePtyMultiplexer(clone, to)
+		} else {
+			err = restore(entry.Type(), from, to)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) { // a device may go at any time
+			return err
+		}
+	}
+	return nil
+}
+
+func restore(kind fs.FileMode, from, to string) error {
+	var err error
+	switch {
+	case kind&fs.ModeSymlink != 0:
+		target, err := os.Readlink(from)
+		if err != nil {
+			return err
+		}
+		return os.Symlink(target, to)
+	case kind.IsDir():
+		err = unix.Mkdir(to, 0o755)
+	default:
+		err = unix.Mknod(to, unix.S_IFREG, 0)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "create", Path: to, Err: err}
+	}
+	return mount(from, to, "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+func isPtyMultiplexer(entry fs.DirEntry) bool {
+	return entry.Name() == "ptmx" && entry.Type()&fs.ModeSymlink == 0
+}
+
+// restorePtyMultiplexer makes a link into a clone of the old directory. The kernel
+// looks for pts beside ptmx in the same mount, so a ptmx bound alone does not open.
+func restorePtyMultiplexer(clone int, to string) error {
+	const name = ".outer"
+	dir := filepath.Join(filepath.Dir(to), name)
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	if err := unix.MoveMount(clone, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return &fs.PathError{Op: "mount", Path: dir, Err: err}
+	}
+	return os.Symlink(filepath.Join(name, filepath.Base(to)), to)
+}
+
+func mount(source, target, kind string, flags uintptr, options string) error {
+	if err := unix.Mount(source, target, kind, flags, options); err != nil {
+		return &fs.PathError{Op: "mount", Path: target, Err: err}
+	}
+	return nil
+}

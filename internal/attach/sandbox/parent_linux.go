@@ -1,0 +1,133 @@
+package sandbox
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// runParent exits as the command did.
+func runParent(args []string) int {
+	runtime.LockOSThread() // the command's death signal follows the thread that forks it
+	links, err := beginStage(args, 1)
+	var caller *link
+	if err == nil {
+		caller, err = openLink(links[0])
+	}
+	if err != nil {
+		complain("%s: %v", parentName, err)
+		return 1
+	}
+	w, f := newWitness(), newFamily()
+	var order launch
+	if caller.receive(&order) != nil {
+		return 1
+	}
+	for _, sig := range order.Ignored {
+		signal.Ignore(sig) // for the command to inherit
+	}
+	if f.child, err = startCommand(order.Args, order.Env); err != nil {
+		return cannotStart(order.Args[0], err)
+	}
+	notify(w.signals, order.Ignored)
+	clear(w.seen)
+	attend(f, w, caller)
+	if !f.ended {
+		return 128 + int(unix.SIGKILL)
+	}
+	return exitStatus(f.status)
+}
+
+// attend relays signals until the command ends or the caller goes, and then ends
+// what is left.
+func attend(f *family, w *witness, caller *link) {
+	requests := make(chan syscall.Signal)
+	go func() {
+		defer close(requests)
+		var sig syscall.Signal
+		for caller.receive(&sig) == nil {
+			requests <- sig
+		}
+	}()
+	for !f.ended {
+		select {
+		case <-f.deaths:
+			f.reap()
+		case sig := <-w.signals:
+			w.note(sig)
+		case sig, open := <-requests:
+			if !open {
+				f.kill()
+				return
+			}
+			// A shell with job control has left the group, and misses its signals.
+			if group, _ := unix.Getpgid(f.child); !w.saw(sig) || group != unix.Getpgrp() {
+				_ = unix.Kill(f.child, sig) // it is not reaped yet, so the id is still its own
+			}
+		}
+	}
+	f.terminate()
+}
+
+var errNotFound = errors.New("command not found")
+
+// startCommand searches as a shell does, on the PATH of the command's environment.
+func startCommand(args, env []string) (pid int, err error) {
+	files, err := inherited()
+	if err != nil {
+		return 0, err
+	}
+	attr := &syscall.ProcAttr{Env: env, Files: files, Sys: &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}}
+	start := func(path string) (int, error) {
+		pid, err := syscall.ForkExec(path, args, attr)
+		if errors.Is(err, unix.ENOEXEC) { // a script with no #! line
+			return syscall.ForkExec("/bin/sh", append([]string{"sh", path}, args[1:]...), attr)
+		}
+		return pid, err
+	}
+	if strings.Contains(args[0], "/") {
+		return start(args[0])
+	}
+	err = errNotFound
+	for _, dir := range searchPath(env) {
+		path := filepath.Join(dir, args[0])
+		if info, statErr := os.Stat(path); statErr != nil || info.IsDir() {
+			continue
+		}
+		if pid, err = start(path); !errors.Is(err, unix.EACCES) {
+			break
+		}
+	}
+	return pid, err
+}
+
+func searchPath(env []string) []string {
+	for _, entry := range env {
+		if path, ok := strings.CutPrefix(entry, "PATH="); ok {
+			return strings.Split(path, ":")
+		}
+	}
+	return []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
+}
+
+func cannotStart(name string, err error) (exit int) {
+	if errors.Is(err, errNotFound) {
+		// Debian keeps the diagnostic tools out of an ordinary user's PATH.
+		if path := filepath.Join("/usr/sbin", name); name != "" && unix.Access(path, unix.X_OK) == nil {
+			complain("%s: %v on PATH, but there is %s", name, err, path)
+			return 127
+		}
+	}
+	complain("%s: %v", name, err)
+	if errors.Is(err, errNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return 127
+	}
+	return 126
+}
