@@ -44,14 +44,17 @@ func (p *parser) fill() error {
 	}
 	next := firstGUIDs
 	for _, rec := range p.records {
+		if rec.GUID == 0 && used.free(rec.counted) {
+			rec.GUID = rec.counted
+		}
 		if rec.GUID == 0 {
 			for !used.free(next[rec.Type]) {
 				next[rec.Type]++
 			}
 			rec.GUID = next[rec.Type]
-			used.nodes[rec.GUID] = rec.line
 			next[rec.Type] += guidsTaken(rec.Node)
 		}
+		used.nodes[rec.GUID] = rec.line
 		rec.SystemGUID = cmp.Or(rec.SystemGUID, rec.GUID)
 		if !rec.hasVendor {
 			rec.VendorID = mellanox

@@ -68,9 +68,10 @@ func dragonfly(a *args, adapters int) plan {
 	hosts, low := spread(a, groups*size, adapters)
 	p := plan{switches: groups * size, ports: low + size - 1 + global, edge: groups * size, hosts: hosts}
 	p.name = func(i int) string { return "g" + strconv.Itoa(i/size+1) + "s" + strconv.Itoa(i%size+1) }
+	parallel := size * global / max(groups-1, 1)
 	// end returns where the nth cable from one group to another starts.
 	end := func(from, to, n int) (sw, port int) {
-		slot := n*(groups-1) + (to-from-1+groups)%groups
+		slot := (to-from-1+groups)%groups*parallel + n
 		return from*size + slot%size, low + size + slot/size
 	}
 	p.wire = func(join func(a, portA, b, portB int)) {
@@ -81,7 +82,7 @@ func dragonfly(a *args, adapters int) plan {
 				}
 			}
 			for other := range g {
-				for n := range size * global / (groups - 1) {
+				for n := range parallel {
 					from, fromPort := end(g, other, n)
 					to, toPort := end(other, g, n)
 					join(from, fromPort, to, toPort)

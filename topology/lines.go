@@ -45,32 +45,32 @@ func (r *lineReader) split(data []byte, atEOF bool) (advance int, line []byte, e
 	if r.feeds == 0 {
 		r.number += r.returns
 	}
-	end := bytes.IndexAny(data, "\r\n")
+	line, _, atFeed := bytes.Cut(data, []byte{'\n'})
+	line, _, atReturn := bytes.Cut(line, []byte{'\r'})
+	advance = len(line) + 1
 	switch {
-	case end >= 0 && data[end] == '\n':
-		r.feeds++
-		advance = end + 1
-	case end >= 0:
+	case atReturn:
 		r.returns++
-		advance = end + 1
+	case atFeed:
+		r.feeds++
 	case len(data) > maxLineBytes:
 		return 0, nil, errLongLine
 	case atEOF && len(data) > 0:
-		end, advance = len(data), len(data)
+		advance = len(data)
 	default:
 		return 0, nil, nil
 	}
 	if r.size += advance; r.size > maxFileBytes {
 		return 0, nil, errors.New("the file is larger than the limit of 1 GiB")
 	}
-	return advance, data[:end], nil
+	return advance, line, nil
 }
 
 // next returns the next line without terminal codes, or io.EOF.
 func (r *lineReader) next() (string, error) {
 	if !r.scanner.Scan() {
 		if err := r.scanner.Err(); err != nil {
-			return "", withoutPath(err)
+			return "", err
 		}
 		return "", io.EOF
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"regexp"
 	"strings"
 
@@ -65,6 +66,8 @@ type record struct {
 	*Node
 	line                 int
 	hasVendor, hasDevice bool
+	// counted is where the numbering of an earlier GUID line has got to, for a node without its own.
+	counted ib.GUID
 	// ends has, for each port, 1 + the index in parser.ends of its cable, or 0.
 	ends []int32
 }
@@ -84,6 +87,9 @@ func (p *parser) readLines() error {
 		line, err := p.lines.next()
 		if errors.Is(err, io.EOF) {
 			return nil
+		}
+		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+			return p.errorAt(0, withoutPath(err))
 		}
 		if err == nil {
 			err = p.readLine(trimLeft(line))
@@ -110,7 +116,7 @@ func (p *parser) readLine(line string) error {
 	}
 	word := c.letters()
 	key := strings.ToLower(word)
-	if kind, ok := reportKinds[key]; ok && startsReportLine(c.rest) {
+	if kind, ok := reportKinds[key]; ok && startsReportLine(kind, line[len(word):]) {
 		return p.readReportLine(kind, &c)
 	}
 	if kind, ok := nodeKinds[key]; ok && startsNodeLine(line[len(word):]) {
@@ -147,10 +153,15 @@ func startsNodeLine(after string) bool {
 	return c.rest == "" || c.at('"') || spaced && (digits != "" || strings.Contains(c.rest, `"`))
 }
 
-// damagedRecord matches the telling parts of each kind of record: a far port, a
-// GUID as an id, a misspelled header, a setting, a line of ibnetdiscover -p.
-var damagedRecord = regexp.MustCompile(`(?i)["”]\s*\[\s*\d+\s*\]|"[SHR]-[0-9a-f]{16}"|^[a-z]+\s*\d+\s*["“][^"]+["”]\s*(#|$)|^\[\d+\s*["(]` +
-	`|guid\s*=\s*0x|\b(SW|CA|RT)\s+\d+\s+\d+\s+0x[0-9a-f]{16}`)
+// damagedRecord matches the telling parts of each kind of record.
+var damagedRecord = regexp.MustCompile(`(?i)` + strings.Join([]string{
+	`["”]\s*\[\s*\d+\s*\]`,                      // the far end of a cable
+	`^\[(\d+\s*["(]|[^\]]*\]\s*")`,              // a mistyped port
+	`(^|[\d\])])\s*"[SHR]-[0-9a-f]{16}"`,        // an id after a number; messages name nodes too
+	`^[a-z]+\s*\d+\s*["“][^"]+["”]\s*(#|$)`,     // a misspelled type of node
+	`guid\s*=\s*0x`,                             // a setting
+	`\b(SW|CA|RT)\s+\d+\s+\d+\s+0x[0-9a-f]{16}`, // a line of ibnetdiscover -p
+}, "|"))
 
 // checkNoise refuses to skip what may be a record.
 func checkNoise(line string) error {

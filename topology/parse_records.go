@@ -158,21 +158,18 @@ func (p *parser) readPortComment(c *cursor, own *Port, end *cableEnd) {
 			return
 		}
 	}
-	for c.rest != "" {
-		switch {
-		case atLinkOption(c):
-			p.readLinkOptions(c, &end.link)
-		case linkInRemark.MatchString(c.rest):
-			end.link = readLink(c)
-			return
-		default:
-			c.word()
-		}
+	if c.atDigit() && bareLink.MatchString(c.rest) {
+		end.link = readLink(c)
+		return
+	}
+	for c.rest != "" { // ibsim finds its options in a remark too
+		p.readLinkOptions(c, &end.link)
+		c.word()
 	}
 }
 
-// linkInRemark tells "4xHDR", and "4xZDR" too, from words such as "2x100G".
-var linkInRemark = regexp.MustCompile(`^(?i)\d+x ?([a-z]DR|\?\?\?)`)
+// bareLink tells "4xHDR", misspelled or not, from remarks such as "2x100G" and "4x cable".
+var bareLink = regexp.MustCompile(`^(?i)\d+x([a-z?]|\s+[a-z]DR)`)
 
 // readLink reads "4xHDR" or "4x HDR".
 func readLink(c *cursor) ib.Link {

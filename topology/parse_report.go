@@ -18,9 +18,10 @@ import (
 var reportKinds = map[string]ib.NodeType{"sw": ib.Switch, "ca": ib.Adapter, "rt": ib.Router}
 
 // startsReportLine tells `CA 2 1 0x...` from `Ca 2 "H-..."` and from a prompt.
-func startsReportLine(after string) bool {
+func startsReportLine(kind ib.NodeType, after string) bool {
 	c := newCursor(after)
-	return c.take(span(c.rest, isDigit)) != "" && c.atDigit()
+	spaced := len(c.rest) < len(after)
+	return spaced && c.take(span(c.rest, isDigit)) != "" && (c.atDigit() || kind == ib.Switch)
 }
 
 // A reportedPort is one side of a line of the report.

@@ -146,10 +146,10 @@ func (s *settings) apply(rec *record) error {
 		rec.GUID = named
 		return nil
 	default:
-		rec.GUID = k.nextGUID
+		rec.counted = k.nextGUID
 	}
-	if rec.GUID != 0 {
-		k.nextGUID = rec.GUID + guidsTaken(rec.Node)
+	if k.nextGUID != 0 {
+		k.nextGUID += guidsTaken(rec.Node)
 	}
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/ibex-fabric/ibex/topology"
 )
 
 const (
@@ -76,9 +78,11 @@ func (x *Index) nearest(wrong string, wantHost bool) []string {
 		}
 	}
 	var list []string
+	shown := map[*topology.Node]bool{}
 	for _, c := range best {
-		if name := x.display(c.name, wantHost); c.distance <= limit && !slices.Contains(list, name) {
-			list = append(list, name)
+		n, name := x.byName[c.name].node, x.display(c.name, wantHost)
+		if c.distance <= limit && !shown[n] && !slices.Contains(list, name) {
+			list, shown[n] = append(list, name), true
 		}
 	}
 	return list
