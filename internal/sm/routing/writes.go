@@ -1,0 +1,176 @@
+package routing
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// A Write sets one block of a switch's forwarding table.
+type Write struct {
+	// Switch indexes Graph.Switches.
+	Switch int32
+	Block  uint16
+	// Ports are the 64 entries. They may be part of the new tables.
+	Ports []uint8
+}
+
+// Writes returns the writes that take the switches of g from one set of tables
+// to another, in up to two rounds. The writes of a round may land in any order,
+// but all before the next round starts. No packet is then ever sent in a circle,
+// unless the old tables did so: an entry that could close one with old entries
+// drops its packets in the first round, and is set in the second.
+//
+// Both tables are indexed as g.Switches ([Result.TablesFor] sees to that). A
+// block that old lacks is always written, and is taken to drop everything.
+func Writes(g *Graph, old, next Tables) [][]Write {
+	w := &writer{g: g, old: make(Tables, len(next)), next: next}
+	copy(w.old, old)
+	var first, second []Write
+	for block := 0; len(next) > 0 && block < len(next[0])/blockSize; block++ {
+		start := len(first)
+		first = w.differing(first, block)
+		writes := first[start:]
+		held := w.hold(writes)
+		for i, ports := range held {
+			if ports != nil {
+				second = append(second, writes[i])
+				writes[i].Ports = ports
+			}
+		}
+	}
+	if second != nil {
+		first = slices.DeleteFunc(first, func(x Write) bool { return bytes.Equal(x.Ports, w.oldBlock(x.Switch, int(x.Block))) })
+	}
+	return slices.DeleteFunc([][]Write{first, second}, func(round []Write) bool { return len(round) == 0 })
+}
+
+// TablesFor returns r's tables indexed as the switches of another graph, with
+// nil for those that r does not know.
+func (r *Result) TablesFor(g *Graph) Tables {
+	index := make(map[ib.GUID]int, len(r.Tables))
+	for i := range r.Tables {
+		index[r.Graph.Switches[i].GUID] = i
+	}
+	t := make(Tables, len(g.Switches))
+	for s, sw := range g.Switches {
+		if i, ok := index[sw.GUID]; ok {
+			t[s] = r.Tables[i]
+		}
+	}
+	return t
+}
+
+// A writer finds the entries that cannot be set at once. While writes are under
+// way, a switch sends to its old next hop or to its new one, so an entry is safe
+// unless it lies on a cycle in the graph that has both.
+type writer struct {
+	g         *Graph
+	old, next Tables
+
+	// Tarjan's search for strongly connected components, of one LID at a time.
+	lid     int
+	clock   int // visits so far
+	begun   int // the clock when this LID's search began
+	visited []int
+	group   []int // by switch: its component, or 0 while it is on the stack
+	stack   []int32
+}
+
+func (w *writer) oldBlock(s int32, block int) []uint8 {
+	if table := w.old[s]; (block+1)*blockSize <= len(table) {
+		return table[block*blockSize:][:blockSize]
+	}
+	return nil
+}
+
+// differing appends the writes of one block.
+func (w *writer) differing(writes []Write, block int) []Write {
+	for s, table := range w.next {
+		ports := table[block*blockSize:][:blockSize:blockSize]
+		if !bytes.Equal(ports, w.oldBlock(int32(s), block)) {
+			writes = append(writes, Write{Switch: int32(s), Block: uint16(block), Ports: ports})
+		}
+	}
+	return writes
+}
+
+// hold returns, for each of the writes of a block that has unsafe entries, a
+// copy of its ports in which those drop their packets.
+func (w *writer) hold(writes []Write) [][]uint8 {
+	if !slices.ContainsFunc(writes, w.replacesRoutes) {
+		return nil
+	}
+	if w.visited == nil {
+		w.visited, w.group = make([]int, len(w.next)), make([]int, len(w.next))
+	}
+	held := make([][]uint8, len(writes))
+	for i := range blockSize {
+		w.lid, w.begun = int(writes[0].Block)*blockSize+i, w.clock
+		for j, x := range writes {
+			if x.Ports[i] == entry(w.old[x.Switch], w.lid) || !w.closesCycle(x.Switch) {
+				continue
+			}
+			if held[j] == nil {
+				held[j] = slices.Clone(x.Ports)
+			}
+			held[j][i] = mad.NoRoute
+		}
+	}
+	return held
+}
+
+// replacesRoutes reports whether the old block sent anything anywhere.
+func (w *writer) replacesRoutes(x Write) bool {
+	table := w.old[x.Switch]
+	start := min(int(x.Block)*blockSize, len(table))
+	block := table[start:min(start+blockSize, len(table))]
+	return bytes.Count(block, []byte{mad.NoRoute}) < len(block)
+}
+
+// hop returns the switch that s sends to under some tables, or none.
+func (w *writer) hop(t Tables, s int32) int32 {
+	ports := w.g.Switches[s].Ports
+	if port := int(entry(t[s], w.lid)); port < len(ports) && w.g.isCable(s, port) {
+		return ports[port].Peer
+	}
+	return none
+}
+
+// closesCycle reports whether the new entry of s could be part of a loop that
+// its old one could not.
+func (w *writer) closesCycle(s int32) bool {
+	to := w.hop(w.next, s)
+	if to == none || to == w.hop(w.old, s) {
+		return false
+	}
+	if w.visited[s] <= w.begun {
+		w.visit(s)
+	}
+	return w.group[s] == w.group[to]
+}
+
+// visit returns the earliest visit on the stack that s leads back to.
+func (w *writer) visit(s int32) int {
+	w.clock++
+	low, depth := w.clock, len(w.stack)
+	w.visited[s], w.group[s], w.stack = low, 0, append(w.stack, s)
+	for _, to := range [...]int32{w.hop(w.old, s), w.hop(w.next, s)} {
+		switch {
+		case to == none:
+		case w.visited[to] <= w.begun:
+			low = min(low, w.visit(to))
+		case w.group[to] == 0:
+			low = min(low, w.visited[to])
+		}
+	}
+	if low == w.visited[s] {
+		for _, member := range w.stack[depth:] {
+			w.group[member] = low
+		}
+		w.stack = w.stack[:depth]
+	}
+	return low
+}
