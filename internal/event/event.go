@@ -1,0 +1,76 @@
+// Package event tells subscribers what happens to adapters and their ports: in
+// order, with nothing skipped, and beginning with the present state.
+package event
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+)
+
+// A Kind says what happened.
+type Kind string
+
+// What happens to an adapter.
+const (
+	AdapterAdded     Kind = "adapter-added"
+	AdapterRemoving  Kind = "adapter-removing" // the notice before an orderly removal
+	AdapterRemoved   Kind = "adapter-removed"
+	AdapterSuspended Kind = "adapter-suspended"
+	AdapterResumed   Kind = "adapter-resumed"
+)
+
+// What happens to a port.
+const (
+	PortDown            Kind = "port-down"
+	PortInit            Kind = "port-init"
+	PortArmed           Kind = "port-armed"
+	PortActive          Kind = "port-active"
+	LIDChange           Kind = "lid-change"
+	GIDChange           Kind = "gid-change"
+	PKeyChange          Kind = "pkey-change"
+	SMChange            Kind = "sm-change"
+	SubnetTimeoutChange Kind = "subnet-timeout-change"
+	ClientReregister    Kind = "client-reregister"
+)
+
+// OfState returns the event of a port's entering a state.
+func OfState(s ib.PortState) Kind {
+	return [...]Kind{ib.PortDown: PortDown, ib.PortInit: PortInit, ib.PortArmed: PortArmed, ib.PortActive: PortActive}[s]
+}
+
+// IsPortState reports whether k is a port's entering a state.
+func (k Kind) IsPortState() bool {
+	return k == PortDown || k == PortInit || k == PortArmed || k == PortActive
+}
+
+// OfAdapter reports whether k concerns a whole adapter rather than one port.
+func (k Kind) OfAdapter() bool {
+	return k == AdapterAdded || k == AdapterRemoving || k == AdapterRemoved || k == AdapterSuspended || k == AdapterResumed
+}
+
+// An Event is one thing that happened.
+type Event struct {
+	Time   time.Time `json:"time"`
+	Kind   Kind      `json:"kind"`
+	Host   string    `json:"host"`
+	Device string    `json:"device"`
+	// Port is 0 for an event of the whole adapter, and on a switch.
+	Port uint8 `json:"port"`
+	// LID is the port's own, or for SMChange the manager's.
+	LID ib.LID `json:"lid,omitempty"`
+	// Replayed marks the events that tell a new subscriber the present state.
+	Replayed bool `json:"replayed,omitempty"`
+}
+
+// String leaves out the time and the host.
+func (e Event) String() string {
+	switch {
+	case e.Kind.OfAdapter():
+		return fmt.Sprintf("%s %s", e.Device, e.Kind)
+	case e.LID == 0:
+		return fmt.Sprintf("%s:%d %s", e.Device, e.Port, e.Kind)
+	}
+	return fmt.Sprintf("%s:%d %s, LID %v", e.Device, e.Port, e.Kind, e.LID)
+}
