@@ -1,0 +1,200 @@
+package fabric
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/event"
+	"github.com/ibex-fabric/ibex/internal/packet"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// A Driver is the part of an adapter that its host runs.
+type Driver interface {
+	// Receive takes a packet that an end port has admitted, and must copy what
+	// it keeps. It is called with no lock held, from any goroutine, and perhaps
+	// just after the power has gone. It must not block, and sends only on w.
+	Receive(w *Work, a Arrival, pkt packet.Packet)
+}
+
+// An Arrival says how a packet matched the end port that admitted it.
+type Arrival struct {
+	Port      uint8
+	PathBits  uint8
+	PKeyIndex uint16
+}
+
+// An Attachment is a driver's way into a node, from Attach until the node loses
+// power. Any goroutine may use it, under any lock of the driver's.
+type Attachment struct {
+	node     *Node
+	driver   Driver
+	listener func(event.Event) // guarded by the node's lock
+}
+
+// ErrNoPower is the error of a call through an Attachment whose node has lost
+// power since. A driver that sees it has a bug.
+var ErrNoPower = errors.New("call into an adapter that has no power")
+
+// Attach gives the node a driver. If the node was off it gets power, but its
+// links stay down until Start, so that the driver can prepare.
+func (n *Node) Attach(d Driver) *Attachment {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.attached = &Attachment{node: n, driver: d}
+	n.power = max(n.power, held)
+	return n.attached
+}
+
+// Start tells listener the state of each end port and every later change, and
+// lets the links train. listener runs under the node's lock: it must neither
+// block nor call the fabric.
+func (a *Attachment) Start(w *Work, listener func(event.Event)) {
+	n := a.node
+	n.fabric.links.Lock()
+	defer n.fabric.links.Unlock()
+	n.mu.Lock()
+	a.listener = listener
+	for i := range n.endPorts() {
+		p := &n.endPorts()[i]
+		p.notify(event.OfState(p.info.State), p.info.LID)
+	}
+	if n.power == held {
+		n.power = running
+		n.startPort0()
+	}
+	n.mu.Unlock()
+	n.trainAll(w)
+}
+
+// PowerOff takes the node's links down, detaches its driver, and makes it
+// forget all that it was told.
+func (n *Node) PowerOff() {
+	w := NewWork()
+	defer w.Run()
+	n.fabric.links.Lock()
+	defer n.fabric.links.Unlock()
+	n.mu.Lock()
+	n.power = off
+	n.mu.Unlock()
+	n.trainAll(w)
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.ports[0].enter(ib.PortDown)
+	n.attached = nil
+	n.forget()
+}
+
+// lock returns one of the node's end ports, with the node locked unless there is an error.
+func (a *Attachment) lock(number uint8) (*port, error) {
+	n := a.node
+	n.mu.Lock()
+	if n.attached != a || n.power == off {
+		n.mu.Unlock()
+		return nil, ErrNoPower
+	}
+	return &n.ports[number], nil
+}
+
+// A Source is what an end port puts in the headers of a packet.
+type Source struct {
+	LID  ib.LID
+	PKey ib.PKey
+	GID  ib.GID
+	MTU  ib.MTU
+}
+
+// Source looks up a port's own addresses.
+func (a *Attachment) Source(number uint8, pathBits uint8, pkeyIndex uint16, gidIndex uint8) (Source, error) {
+	if pkeyIndex >= pkeysPerPort || gidIndex >= guidsPerPort {
+		return Source{}, fmt.Errorf("%w: P_Key index %d or GID index %d is past the port's table", mad.ErrInvalid, pkeyIndex, gidIndex)
+	}
+	p, err := a.lock(number)
+	if err != nil {
+		return Source{}, err
+	}
+	defer a.node.mu.Unlock()
+	return Source{
+		LID:  p.info.LID | ib.LID(pathBits&(1<<p.info.LMC-1)),
+		PKey: p.read().pkeys.PKeys[pkeyIndex],
+		GID:  ib.MakeGID(p.info.GIDPrefix, p.guids()[gidIndex]),
+		MTU:  p.info.NeighborMTU,
+	}, nil
+}
+
+// Send sends a packet that was built in one of w's buffers; one on VL15 must
+// hold a whole SMP. A local MAD, one for this node's own firmware by a directed
+// route of no hops, is served before Send returns. Its answer, like any other
+// packet, travels when w runs.
+func (a *Attachment) Send(w *Work, number uint8, pkt packet.Packet) error {
+	p, err := a.lock(number)
+	if err != nil {
+		return err
+	}
+	a.node.mu.Unlock()
+	if s := mad.SMP(pkt.Payload()); beginJourney(pkt).directed && !packet.StartsByLID(s) && !s.Returning() && s.HopPointer() == 0 {
+		switch {
+		case s.HopCount() > mad.MaxHops || s.HopCount() > 0 && !p.mayDirect(s.InitialPath()[1], true):
+			w.recycle(pkt)
+			return fmt.Errorf("%w: the directed route is too long, or does not leave by this port", mad.ErrInvalid)
+		case s.HopCount() == 0 && s.DrDLID() == ib.PermissiveLID && p.serveLocally(w, pkt):
+			return nil
+		}
+	}
+	w.queue.Push(flight{p, pkt})
+	return nil
+}
+
+// serveLocally reports false if the SMP is not the firmware's to serve.
+func (p *port) serveLocally(w *Work, pkt packet.Packet) bool {
+	packet.Advance(pkt.Payload(), p.number)
+	v := p.manage(w, pkt)
+	if v == consumed {
+		w.recycle(pkt)
+	}
+	return v != forDriver
+}
+
+// SetSM sets or clears the capability that tells other managers of one here.
+func (a *Attachment) SetSM(w *Work, number uint8, isSM bool) error {
+	p, err := a.lock(number)
+	if err != nil {
+		return err
+	}
+	defer a.node.mu.Unlock()
+	if isSM != (p.info.Capabilities&mad.CapSM != 0) {
+		p.info.Capabilities ^= mad.CapSM
+		p.raiseLocalChange(w, false)
+	}
+	return nil
+}
+
+// SetDescription changes the node's description, and tells its managers.
+func (a *Attachment) SetDescription(w *Work, text string) error {
+	if _, err := a.lock(0); err != nil {
+		return err
+	}
+	n := a.node
+	defer n.mu.Unlock()
+	if n.description != text {
+		n.description = text
+		for i := range n.endPorts() {
+			n.endPorts()[i].raiseLocalChange(w, true)
+		}
+	}
+	return nil
+}
+
+// RefuseQKey counts a packet that the driver dropped for its Q_Key, and tells the manager.
+func (a *Attachment) RefuseQKey(w *Work, number uint8, pkt packet.Packet) error {
+	p, err := a.lock(number)
+	if err != nil {
+		return err
+	}
+	defer a.node.mu.Unlock()
+	violate(&p.info.QKeyViolations)
+	p.raiseBadKey(w, mad.TrapBadQKey, uint32(pkt.UD().QKey), pkt)
+	return nil
+}

@@ -1,0 +1,71 @@
+// Package fabric emulates cables, switches and the firmware of every node. It
+// forwards real packets by whatever tables a manager has loaded, and knows
+// nothing of hosts but the [Driver] that one attaches to a node.
+//
+// No goroutine belongs to a switch or a link: a packet travels on its sender's
+// goroutine, by way of that sender's [Work]. Each node has one lock, never held
+// across a hop. Changing a link takes the fabric's lock and then those of both
+// ends, so that the two always agree.
+package fabric
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/life"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// A Fabric is the nodes and cables of a topology, running.
+type Fabric struct {
+	gate   life.Gate // for the trap timer
+	nodes  []Node
+	byPlan map[*topology.Node]*Node
+	ports  int // how many there are in all
+	traps  trapTimer
+
+	links       sync.Mutex // held while any link changes, before any node's lock
+	linkChanges atomic.Uint64
+}
+
+// Config holds a fabric's settings. Zero values mean the defaults.
+type Config struct {
+	// TrapRetry is how soon a trap that was not repressed is sent again. The
+	// wait doubles each time, up to a second.
+	TrapRetry time.Duration
+}
+
+// New builds a valid topology. Every node has power and the LID that the
+// topology gives it, and every cable has trained: its ports are in Init.
+func New(t *topology.Topology, cfg Config) *Fabric {
+	f := &Fabric{nodes: make([]Node, len(t.Nodes)), byPlan: make(map[*topology.Node]*Node, len(t.Nodes))}
+	f.traps.init(f, cfg.TrapRetry)
+	for i, plan := range t.Nodes {
+		f.nodes[i].build(f, i, plan)
+		f.byPlan[plan] = &f.nodes[i]
+		f.ports += len(plan.Ports)
+	}
+	for i, plan := range t.Nodes {
+		for number, p := range plan.Ports {
+			if p.Peer != nil {
+				f.nodes[i].ports[number].peer = &f.byPlan[p.Peer].ports[p.PeerPort]
+			}
+		}
+	}
+	w := NewWork()
+	defer w.Run()
+	for i := range f.nodes {
+		f.nodes[i].trainAll(w)
+	}
+	return f
+}
+
+// Node returns the running form of one of the topology's nodes.
+func (f *Fabric) Node(plan *topology.Node) *Node { return f.byPlan[plan] }
+
+// Close stops the fabric's timer. Drivers are detached before.
+func (f *Fabric) Close() {
+	<-f.gate.Shut()
+	f.traps.stop()
+}

@@ -1,0 +1,219 @@
+package fabric
+
+import (
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/packet"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// maxHops ends a packet that bad tables send in a circle.
+const maxHops = 255
+
+// A journey is a packet on its way.
+type journey struct {
+	packet     packet.Packet
+	management bool
+	directed   bool
+}
+
+func beginJourney(pkt packet.Packet) journey {
+	j := journey{packet: pkt, management: pkt.IsManagement()}
+	j.directed = j.management && mad.Datagram(pkt.Payload()).Class() == mad.ClassSubnetDirected
+	return j
+}
+
+// carry takes a packet from an end port to wherever it ends. It reports whether
+// the buffer went on to hold a reply.
+func (w *Work) carry(from *port, pkt packet.Packet) (reused bool) {
+	j := beginJourney(pkt)
+	if !j.management && pkt.DLID().IsMulticast() {
+		w.flood(from, pkt)
+		return false
+	}
+	at := from
+	at.node.mu.Lock()
+	next, arrived := j.start(at)
+	at.node.mu.Unlock()
+	for hops := 0; next != nil && hops < maxHops; hops++ {
+		at = next
+		at.node.mu.Lock()
+		next, arrived = j.pass(at)
+		at.node.mu.Unlock()
+	}
+	return arrived && w.deliver(at, pkt)
+}
+
+// start takes a packet out of the end port that sent it. Like pass, it returns
+// the port that the packet enters next, or else whether it is for this node.
+func (j *journey) start(from *port) (next *port, arrived bool) {
+	switch {
+	case from.node.power == off:
+		return nil, false
+	case j.directed && !packet.StartsByLID(j.packet.Payload()):
+		return j.direct(from, true)
+	case !j.management && from.info.State != ib.PortActive:
+		return nil, false
+	case from.answersTo(j.packet.DLID()):
+		return j.reachedLID(from)
+	case from.node.sw != nil:
+		return j.lookUp(from)
+	}
+	return j.leave(from), false
+}
+
+// pass takes a packet through the node that it has entered by port in.
+func (j *journey) pass(in *port) (next *port, arrived bool) {
+	dlid := j.packet.DLID()
+	switch {
+	case !j.enter(in):
+		return nil, false
+	case j.management && dlid == ib.PermissiveLID, in.endPort().answersTo(dlid):
+		return j.reachedLID(in)
+	case in.node.sw != nil:
+		return j.lookUp(in)
+	}
+	return nil, false
+}
+
+// reachedLID handles a packet at the node that its local route header names.
+func (j *journey) reachedLID(in *port) (next *port, arrived bool) {
+	if j.directed {
+		return j.direct(in, false)
+	}
+	return nil, true
+}
+
+func (j *journey) lookUp(in *port) (next *port, arrived bool) {
+	n := in.node
+	out := n.sw.route(j.packet.DLID())
+	if out == 0 || int(out) >= len(n.ports) || out == in.number {
+		return nil, false
+	}
+	return j.leave(&n.ports[out]), false
+}
+
+// direct takes one step of a directed route. Only a switch passes an SMP on.
+func (j *journey) direct(in *port, starting bool) (next *port, arrived bool) {
+	n := in.node
+	step := packet.Advance(j.packet.Payload(), in.number)
+	switch {
+	case step.Action == packet.Consume:
+		return nil, true
+	case step.Action == packet.Leave && in.mayDirect(step.Port, starting):
+		j.packet.SetLIDs(ib.PermissiveLID, ib.PermissiveLID)
+		return j.leave(&n.ports[step.Port]), false
+	case step.Action == packet.RouteByLID && n.sw != nil:
+		own := &n.ports[0]
+		j.packet.SetLIDs(own.info.LID, step.LID)
+		if own.answersTo(step.LID) {
+			return nil, true
+		}
+		return j.lookUp(own)
+	}
+	return nil, false
+}
+
+// mayDirect reports whether a directed route that is at p may leave by port out.
+func (p *port) mayDirect(out uint8, starting bool) bool {
+	if p.node.sw != nil {
+		return out != 0 && int(out) < len(p.node.ports)
+	}
+	return starting && out == p.number
+}
+
+// leave returns the port across out's cable, or nil if the packet may not go.
+func (j *journey) leave(out *port) *port {
+	if !out.carries(j.management, ib.PortActive) {
+		return nil
+	}
+	if !j.management && (len(j.packet.Payload()) > out.info.NeighborMTU.Bytes() || out.info.EnforceOutbound && !out.listsPKey(j.packet.PKey(), false)) {
+		return nil
+	}
+	return out.peer
+}
+
+// enter reports whether a port lets the packet in.
+func (j *journey) enter(in *port) bool {
+	return in.carries(j.management, ib.PortArmed) &&
+		(j.management || !in.info.EnforceInbound || in.listsPKey(j.packet.PKey(), true))
+}
+
+// deliver hands a packet that came in by port in to the firmware or the driver.
+func (w *Work) deliver(in *port, pkt packet.Packet) (reused bool) {
+	if pkt.IsManagement() {
+		switch in.manage(w, pkt) {
+		case answered:
+			return true
+		case consumed:
+			return false
+		}
+	}
+	end := in.endPort()
+	end.node.mu.Lock()
+	attached := end.node.attached
+	arrival, ok := end.admit(w, pkt)
+	end.node.mu.Unlock()
+	if ok && attached != nil {
+		attached.driver.Receive(w, arrival, pkt)
+	}
+	return false
+}
+
+// admit checks a packet against an end port's state and partitions.
+func (p *port) admit(w *Work, pkt packet.Packet) (Arrival, bool) {
+	a := Arrival{Port: p.number}
+	if p.answersTo(pkt.DLID()) {
+		a.PathBits = uint8(pkt.DLID()) & (1<<p.info.LMC - 1)
+	}
+	if pkt.IsManagement() {
+		return a, true
+	}
+	if p.info.State < ib.PortArmed {
+		return a, false
+	}
+	for i, own := range &p.read().pkeys.PKeys {
+		if own.Admits(pkt.PKey()) {
+			a.PKeyIndex = uint16(i)
+			return a, true
+		}
+	}
+	violate(&p.info.PKeyViolations)
+	p.raiseBadKey(w, mad.TrapBadPKey, uint32(pkt.PKey()), pkt)
+	return a, false
+}
+
+// flood copies a multicast packet along the switches' tables. A tree enters no
+// port twice, so the number of ports bounds the work that a loop can cause.
+func (w *Work) flood(from *port, pkt packet.Packet) {
+	j := journey{packet: pkt}
+	entering := make([]*port, 0, 16)
+	visit := func(in *port, starting bool) (arrived bool) {
+		n := in.node
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if starting && in.info.State != ib.PortActive || !starting && !j.enter(in) {
+			return false
+		}
+		for i := range n.ports {
+			out := &n.ports[i]
+			switch {
+			case n.sw == nil && out != in, n.sw != nil && (out == in || !n.sw.floods(pkt.DLID(), i, len(n.ports))):
+			case out.isEnd() && !starting:
+				arrived = true
+			default:
+				if next := j.leave(out); next != nil {
+					entering = append(entering, next)
+				}
+			}
+		}
+		return arrived
+	}
+	visit(from, true)
+	for budget := from.node.fabric.ports; budget > 0 && len(entering) > 0; budget-- {
+		in := entering[len(entering)-1]
+		entering = entering[:len(entering)-1]
+		if visit(in, false) {
+			w.deliver(in, pkt)
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package fabric
+
+import (
+	"errors"
+
+	"github.com/ibex-fabric/ibex/ib"
+)
+
+// ErrNoCable is the error of an operation on the cable of a port that has none.
+var ErrNoCable = errors.New("the port has no cable")
+
+// SetCable takes the cable out of a port, or puts it back. Either end will do.
+func (n *Node) SetCable(number uint8, in bool) error {
+	w := NewWork()
+	defer w.Run()
+	n.fabric.links.Lock()
+	defer n.fabric.links.Unlock()
+	p := &n.ports[number]
+	if p.peer == nil {
+		return ErrNoCable
+	}
+	unlock := p.lockEnds()
+	p.cut, p.peer.cut = !in, !in
+	p.train(w, false)
+	unlock()
+	return nil
+}
+
+// lockEnds locks the nodes at both ends of p's cable. Only the holder of the
+// fabric's lock ever takes two, so their order does not matter.
+func (p *port) lockEnds() (unlock func()) {
+	a, b := p.node, p.peer.node
+	a.mu.Lock()
+	if a == b {
+		return a.mu.Unlock
+	}
+	b.mu.Lock()
+	return func() {
+		b.mu.Unlock()
+		a.mu.Unlock()
+	}
+}
+
+// retrain takes a port's link down and lets it train again if it will. The
+// caller holds no lock.
+func (p *port) retrain(w *Work) {
+	p.node.fabric.links.Lock()
+	defer p.node.fabric.links.Unlock()
+	if p.peer != nil {
+		defer p.lockEnds()()
+		p.train(w, true)
+	}
+}
+
+// trainAll makes a node's links agree with its power. The caller holds the fabric's lock.
+func (n *Node) trainAll(w *Work) {
+	for i := range n.ports {
+		if p := &n.ports[i]; p.peer != nil {
+			unlock := p.lockEnds()
+			p.train(w, false)
+			unlock()
+		}
+	}
+}
+
+// train makes the link agree with what its two ends want. A link that is up
+// keeps its width and speed until it is bounced, as on hardware.
+func (p *port) train(w *Work, bounce bool) {
+	wanted := p.willTrain() && p.peer.willTrain()
+	if p.link != (ib.Link{}) && (bounce || !wanted) {
+		p.fall(w)
+		p.peer.fall(w)
+	}
+	if p.link != (ib.Link{}) || !wanted {
+		return
+	}
+	if link := negotiate(p, p.peer); link != (ib.Link{}) {
+		p.rise(w, link)
+		p.peer.rise(w, link)
+	}
+}
+
+func (p *port) fall(w *Work) {
+	p.showMode(ib.Link{Width: p.best.Width, Speed: ib.SDR})
+	p.link, p.traps = ib.Link{}, nil
+	if p.info.PhysState == ib.PhysLinkUp {
+		p.info.PhysState = ib.PhysPolling
+	}
+	p.enter(ib.PortDown)
+	p.linkChanged(w)
+}
+
+func (p *port) rise(w *Work, link ib.Link) {
+	p.setLink(link)
+	p.enter(ib.PortInit)
+	p.linkChanged(w)
+}
+
+func (p *port) linkChanged(w *Work) {
+	n := p.node
+	n.fabric.linkChanges.Add(1)
+	if n.sw != nil && n.power == running {
+		n.sw.info.PortStateChange = true
+		n.ports[0].raiseLinkChange(w)
+	}
+}

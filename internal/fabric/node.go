@@ -1,0 +1,167 @@
+package fabric
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/event"
+	"github.com/ibex-fabric/ibex/mad"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// A Node is a switch, an adapter or a router: the hardware and its firmware.
+type Node struct {
+	fabric *Fabric
+	plan   *topology.Node
+	index  int
+	ports  []port // by number; 0 is used only on a switch
+
+	mu          sync.Mutex // guards the rest, and the ports
+	power       power
+	attached    *Attachment
+	description string
+	led         bool
+	sw          *switchState // nil on other nodes
+}
+
+// power is how far a node has come up.
+//
+//	off --Attach--> held --Start--> running --PowerOff--> off
+//
+// A held node answers its own driver, but keeps its links down.
+type power uint8
+
+const (
+	off power = iota
+	held
+	running
+)
+
+// The sizes of tables. Tools read every P_Key through sysfs when they start, so
+// that table is shorter than on recent hardware.
+const (
+	pkeysPerPort = 32
+	guidsPerPort = 8
+)
+
+func (n *Node) build(f *Fabric, index int, plan *topology.Node) {
+	n.fabric, n.index, n.plan, n.power = f, index, plan, running
+	n.ports = make([]port, len(plan.Ports))
+	best := bestLink(plan)
+	for i := range n.ports {
+		p := &n.ports[i]
+		p.node, p.number, p.best = n, uint8(i), plan.Ports[i].Link
+		if plan.Ports[i].Peer == nil {
+			p.best = best
+		}
+	}
+	if plan.Type == ib.Switch {
+		n.sw = new(switchState)
+	}
+	n.forget()
+	for i := range n.ports {
+		if p := &n.ports[i]; p.isEnd() && plan.Ports[i].LID.IsUnicast() {
+			p.info.LID, p.info.LMC = plan.Ports[i].LID, plan.Ports[i].LMC
+		}
+	}
+	n.startPort0()
+}
+
+// bestLink is what the node's uncabled ports, and a switch's own, can do.
+func bestLink(plan *topology.Node) ib.Link {
+	best := ib.Link{Width: ib.Width4x, Speed: ib.SDR}
+	for _, p := range plan.Ports {
+		best.Speed = max(best.Speed, p.Link.Speed)
+	}
+	return best
+}
+
+// forget puts everything that power keeps back as it leaves the factory.
+func (n *Node) forget() {
+	n.description, n.led = n.plan.Description, false
+	if n.sw != nil {
+		n.sw.reset(n.plan.EnhancedPort0)
+	}
+	for i := range n.ports {
+		n.ports[i].reset()
+	}
+}
+
+// startPort0 brings up a switch's own port, which has no cable. Only an
+// enhanced one has states for the manager to step through.
+func (n *Node) startPort0() {
+	if n.sw == nil {
+		return
+	}
+	p := &n.ports[0]
+	p.setLink(p.best)
+	p.enter(ib.PortInit)
+	if !n.plan.EnhancedPort0 {
+		p.enter(ib.PortArmed)
+		p.enter(ib.PortActive)
+	}
+}
+
+// endPorts returns the ports that have addresses.
+func (n *Node) endPorts() []port {
+	if n.sw != nil {
+		return n.ports[:1]
+	}
+	return n.ports[1:]
+}
+
+// endPort returns the end port that answers for p.
+func (p *port) endPort() *port {
+	if p.node.sw != nil {
+		return &p.node.ports[0]
+	}
+	return p
+}
+
+func (n *Node) nodeInfo(at *port) mad.NodeInfo {
+	return mad.NodeInfo{
+		BaseVersion: 1, ClassVersion: 1, Type: n.plan.Type, NumPorts: uint8(len(n.ports) - 1),
+		SystemGUID: n.plan.SystemGUID, NodeGUID: n.plan.GUID, PortGUID: at.endPort().guid(),
+		PartitionCap: pkeysPerPort, DeviceID: n.plan.DeviceID, LocalPort: at.number, VendorID: n.plan.VendorID,
+	}
+}
+
+// notify tells the driver, if it is listening.
+func (p *port) notify(kind event.Kind, lid ib.LID) {
+	if a := p.node.attached; a != nil && a.listener != nil && p.isEnd() {
+		a.listener(event.Event{Kind: kind, Port: p.number, LID: lid})
+	}
+}
+
+// A PortView is a copy of what a port is like now.
+type PortView struct {
+	Info mad.PortInfo
+	Link ib.Link // zero when the port is down
+	Cut  bool    // the cable was taken out
+}
+
+// Description returns what the node calls itself now.
+func (n *Node) Description() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.description
+}
+
+// ViewPort returns what a port is like now. It is the view of someone standing
+// beside the hardware, and needs no power.
+func (n *Node) ViewPort(number uint8) PortView {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p := &n.ports[number]
+	return PortView{p.info, p.link, p.cut}
+}
+
+// ViewTables returns copies of an end port's GUIDs and P_Keys.
+func (n *Node) ViewTables(number uint8) ([]ib.GUID, []ib.PKey) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p := &n.ports[number]
+	guids := p.guids()
+	return guids[:p.info.GUIDCap], slices.Clone(p.read().pkeys.PKeys[:])
+}

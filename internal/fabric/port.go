@@ -1,0 +1,96 @@
+package fabric
+
+import (
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/event"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// A port is guarded by its node's lock. peer, cut and link change only under
+// the fabric's as well.
+type port struct {
+	node   *Node
+	peer   *port
+	number uint8
+	cut    bool
+	best   ib.Link // the most that the port supports
+	link   ib.Link // what it runs at; zero when down
+	fdr10  bool    // FDR10 is enabled
+
+	info   mad.PortInfo
+	tables *tables // nil until a manager writes one
+	traps  []trap  // sent, and not yet repressed
+}
+
+func (p *port) isEnd() bool { return (p.node.sw != nil) == (p.number == 0) }
+
+func (p *port) guid() ib.GUID { return p.node.plan.Ports[p.number].GUID }
+
+// answersTo reports whether lid is one of an end port's.
+func (p *port) answersTo(lid ib.LID) bool {
+	return p.info.LID != 0 && lid>>p.info.LMC == p.info.LID>>p.info.LMC
+}
+
+// carries reports whether the port's state lets a packet pass. Data may arrive
+// at an armed port, but not leave it.
+func (p *port) carries(management bool, least ib.PortState) bool {
+	return p.info.State >= least || management && p.info.State >= ib.PortInit
+}
+
+func (p *port) reset() {
+	const eightVLs = 4
+	mtu := ib.MTU4096
+	if p.best.Speed <= ib.DDR {
+		mtu = ib.MTU2048
+	}
+	p.tables, p.traps, p.link = nil, nil, ib.Link{}
+	p.info = mad.PortInfo{
+		State: ib.PortDown, PhysState: ib.PhysPolling, LinkDownDefault: ib.PhysPolling,
+		MTUCap: mtu, NeighborMTU: mtu, VLCap: eightVLs, OperationalVLs: eightVLs,
+		VLArbitrationHighCap: arbitrationEntries, VLArbitrationLowCap: arbitrationEntries,
+	}
+	p.supportUpTo(p.best)
+	if p.isEnd() {
+		p.info.GIDPrefix, p.info.GUIDCap, p.info.ResponseTime = ib.DefaultPrefix, guidsPerPort, 16
+		p.info.Capabilities, p.info.Capabilities2 = p.capabilities()
+	}
+}
+
+func (p *port) capabilities() (mad.Capabilities, mad.Capabilities2) {
+	caps := mad.CapTrap | mad.CapSLMapping | mad.CapLEDInfo | mad.CapSystemGUID | mad.CapCapabilities2 |
+		mad.CapCapabilityNotice | mad.CapLocalChangeNotice
+	caps2 := mad.Cap2PortInfoExtended | mad.Cap2Width2x
+	if p.node.sw != nil {
+		caps |= mad.CapMulticastTop
+	} else {
+		caps |= mad.CapVendorClass | mad.CapClientReregister
+	}
+	if p.best.Speed >= ib.FDR {
+		caps |= mad.CapExtendedSpeeds
+	}
+	if p.best.Speed >= ib.HDR {
+		caps2 |= mad.Cap2HDR
+	}
+	if p.best.Speed >= ib.NDR {
+		caps2 |= mad.Cap2NDR
+	}
+	if p.best.Speed >= ib.XDR {
+		caps2 |= mad.Cap2ExtendedSpeeds2 | mad.Cap2XDR
+	}
+	return caps, caps2
+}
+
+// enter moves the port to a state, and tells the driver.
+func (p *port) enter(state ib.PortState) {
+	if p.info.State != state {
+		p.info.State = state
+		p.notify(event.OfState(state), p.info.LID)
+	}
+}
+
+// violate counts a violation in a counter that stops at its top.
+func violate(counter *uint16) {
+	if *counter != 0xffff {
+		*counter++
+	}
+}

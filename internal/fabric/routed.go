@@ -1,0 +1,85 @@
+package fabric
+
+import (
+	"fmt"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// checkRoutes follows the tables from every switch to every LID in use. No entry
+// may lead astray. An entry may be missing, as some of OpenSM's engines leave
+// switches without routes to each other, but not to or from the manager.
+func (s *survey) checkRoutes(owners []destination) error {
+	if len(s.switches) == 0 {
+		return nil
+	}
+	r := routeWalk{survey: s, block: make([]uint8, len(s.switches)*linearBlock), visited: make([]uint32, len(s.switches))}
+	master := s.ends[0].smLID
+	home := s.switchIndex[s.ends[^owners[master]].port.edgeSwitch()]
+	for first := 0; first < len(owners); first += linearBlock {
+		r.load(first)
+		for lid := first; lid < min(first+linearBlock, len(owners)); lid++ {
+			if owners[lid] == 0 {
+				continue
+			}
+			if at := r.checkLID(lid-first, owners[lid], home, ib.LID(lid) == master); at != nil {
+				return fmt.Errorf("%q has no good route to LID %d", at.plan.Description, lid)
+			}
+		}
+	}
+	return nil
+}
+
+// edgeSwitch returns the switch that an end port is, or is cabled to.
+func (p *port) edgeSwitch() *Node {
+	if p.node.sw != nil {
+		return p.node
+	}
+	return p.peer.node
+}
+
+// A routeWalk follows routes a block of LIDs at a time, which keeps it in the
+// processor's cache, and visits each switch once for each LID.
+type routeWalk struct {
+	*survey
+	block   []uint8  // for each LID of the block, every switch's entry
+	visited []uint32 // the last walk that passed each switch
+	walks   uint32
+}
+
+func (r *routeWalk) load(first int) {
+	for i, n := range r.switches {
+		n.mu.Lock()
+		for j := range linearBlock {
+			r.block[j*len(r.switches)+i] = n.sw.route(ib.LID(first + j))
+		}
+		n.mu.Unlock()
+	}
+}
+
+// checkLID returns a switch at which a route fails, or nil.
+func (r *routeWalk) checkLID(offset int, owner destination, home int32, fromAll bool) *Node {
+	count := len(r.switches)
+	entries, earlier := r.block[offset*count:][:count], r.walks
+	for i := range count {
+		// The manager's switch goes first, so that its whole route is judged strictly.
+		at := int(home) + i
+		if at >= count {
+			at -= count
+		}
+		r.walks++
+		for r.visited[at] <= earlier {
+			r.visited[at] = r.walks
+			out, ports := entries[at], r.across[at]
+			if out == mad.NoRoute && i > 0 && !fromAll || int(out) < len(ports) && ports[out] == owner {
+				break
+			}
+			if int(out) >= len(ports) || ports[out] < 0 || ports[out] == nowhere || r.visited[ports[out]] == r.walks {
+				return r.switches[at]
+			}
+			at = int(ports[out])
+		}
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package fabric
+
+import (
+	"slices"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+const (
+	linearCap    = int(ib.MaxUnicastLID) + 1
+	multicastCap = 4096
+	linearBlock  = len(mad.LinearForwardingTable{}.Ports)
+	mcastBlock   = len(mad.MulticastForwardingTable{}.Masks)
+)
+
+// switchState is what only a switch has. Its tables grow as they are written.
+type switchState struct {
+	info      mad.SwitchInfo
+	linear    []uint8
+	multicast []uint16 // for each multicast LID, a mask for each 16 ports
+}
+
+func (s *switchState) reset(enhancedPort0 bool) {
+	*s = switchState{info: mad.SwitchInfo{
+		LinearCap: uint16(linearCap), MulticastCap: multicastCap, OptimizedSLToVL: 1, EnhancedPort0: enhancedPort0,
+		PartitionEnforcementCap: pkeysPerPort, CanEnforceInbound: true, CanEnforceOutbound: true,
+	}}
+}
+
+func (s *switchState) route(lid ib.LID) uint8 {
+	if lid > s.info.LinearTop || int(lid) >= len(s.linear) {
+		return mad.NoRoute
+	}
+	return s.linear[lid]
+}
+
+func masksPerGroup(ports int) int { return (ports + 15) / 16 }
+
+// floods reports whether packets of a multicast LID leave by a port.
+func (s *switchState) floods(lid ib.LID, port, ports int) bool {
+	i := int(lid-ib.MinMulticastLID)*masksPerGroup(ports) + port/16
+	aboveTop := s.info.MulticastTop != 0 && lid > s.info.MulticastTop
+	return !aboveTop && i < len(s.multicast) && s.multicast[i]>>(port%16)&1 != 0
+}
+
+func (s *switchState) switchInfo(r *request) mad.Status {
+	status := mad.StatusOK
+	if r.set {
+		status = s.setInfo(r.data)
+	}
+	s.info.Encode(r.data)
+	return status
+}
+
+func (s *switchState) setInfo(data []byte) mad.Status {
+	var want mad.SwitchInfo
+	want.Decode(data)
+	if int(want.LinearTop) >= linearCap {
+		return mad.StatusInvalidValue
+	}
+	s.info.LinearTop, s.info.MulticastTop, s.info.LifeTime = want.LinearTop, want.MulticastTop, want.LifeTime
+	s.info.DefaultPort = want.DefaultPort
+	s.info.DefaultMulticastPrimaryPort = want.DefaultMulticastPrimaryPort
+	s.info.DefaultMulticastNotPrimaryPort = want.DefaultMulticastNotPrimaryPort
+	if want.PortStateChange {
+		s.info.PortStateChange = false
+	}
+	return mad.StatusOK
+}
+
+var emptyBlock = slices.Repeat([]uint8{mad.NoRoute}, linearBlock)
+
+func (s *switchState) linearTable(r *request) mad.Status {
+	if r.modifier >= uint32(linearCap/linearBlock) {
+		return mad.StatusInvalidValue
+	}
+	first := int(r.modifier) * linearBlock
+	switch {
+	case r.set:
+		s.growLinear(first + linearBlock)
+		copy(s.linear[first:], r.data)
+	case first < len(s.linear):
+		copy(r.data, s.linear[first:])
+	default:
+		copy(r.data, emptyBlock)
+	}
+	return mad.StatusOK
+}
+
+// growLinear makes the table at least size long. These tables are most of a
+// large fabric's memory, so the top, if it is already known, sizes it exactly.
+func (s *switchState) growLinear(size int) {
+	if size > cap(s.linear) {
+		room := (int(s.info.LinearTop)/linearBlock + 1) * linearBlock
+		if room < size {
+			room = min(max(size, 2*cap(s.linear)), linearCap)
+		}
+		s.linear = append(make([]uint8, 0, room), s.linear...)
+	}
+	for len(s.linear) < size {
+		s.linear = append(s.linear, emptyBlock...)
+	}
+}
+
+func (s *switchState) multicastTable(r *request) mad.Status {
+	stride := masksPerGroup(len(r.in.node.ports))
+	block, position := int(r.modifier&0x1ff), int(r.modifier>>28)
+	if block >= multicastCap/mcastBlock || position >= stride {
+		return mad.StatusInvalidValue
+	}
+	var table mad.MulticastForwardingTable
+	first, end := block*mcastBlock*stride+position, (block+1)*mcastBlock*stride
+	if r.set {
+		table.Decode(r.data)
+		s.multicast = append(s.multicast, make([]uint16, max(0, end-len(s.multicast)))...)
+		for i, mask := range table.Masks {
+			s.multicast[first+i*stride] = mask
+		}
+	} else if end <= len(s.multicast) {
+		for i := range table.Masks {
+			table.Masks[i] = s.multicast[first+i*stride]
+		}
+	}
+	table.Encode(r.data)
+	return mad.StatusOK
+}

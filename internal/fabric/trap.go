@@ -1,0 +1,173 @@
+package fabric
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/packet"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+const (
+	defaultTrapRetry = 50 * time.Millisecond
+	maxTrapRetry     = time.Second
+)
+
+// A trap is a notice that an end port sends until its manager represses it. A
+// port has at most one of each number: a newer one takes the older's place.
+type trap struct {
+	notice mad.Notice
+	tid    uint64
+	wait   time.Duration
+	due    time.Time
+}
+
+func (p *port) raiseLinkChange(w *Work) {
+	notice := mad.Notice{Type: mad.NoticeUrgent, Trap: mad.TrapLinkChange}
+	(&mad.LinkChangeDetails{LID: p.info.LID}).Encode(notice.Details[:])
+	p.raise(w, notice)
+}
+
+func (p *port) raiseLocalChange(w *Work, description bool) {
+	details := mad.LocalChangeDetails{LID: p.info.LID, Capabilities: p.info.Capabilities, Capabilities2: p.info.Capabilities2}
+	if i := p.pending(mad.TrapLocalChange); i >= 0 {
+		var older mad.LocalChangeDetails
+		older.Decode(p.traps[i].notice.Details[:])
+		description = description || older.DescriptionChanged
+	}
+	details.OtherChanges, details.DescriptionChanged = description, description
+	notice := mad.Notice{Type: mad.NoticeInfo, Trap: mad.TrapLocalChange}
+	details.Encode(notice.Details[:])
+	p.raise(w, notice)
+}
+
+func (p *port) raiseBadMKey(w *Work, pkt packet.Packet) {
+	d := mad.Datagram(pkt.Payload())
+	details := mad.BadMKeyDetails{
+		LID: pkt.SLID(), DrSLID: mad.SMP(d).DrSLID(), Method: d.Method(), AttrID: d.AttrID(), Modifier: d.Modifier(), MKey: mad.SMP(d).MKey(),
+	}
+	notice := mad.Notice{Type: mad.NoticeSecurity, Trap: mad.TrapBadMKey}
+	details.Encode(notice.Details[:])
+	p.raiseUnlessPending(w, notice)
+}
+
+func (p *port) raiseBadKey(w *Work, number mad.TrapNumber, key uint32, pkt packet.Packet) {
+	h := pkt.UD()
+	details := mad.BadKeyDetails{SLID: h.SLID, DLID: h.DLID, Key: key, SL: h.SL, FromQP: h.FromQP, ToQP: h.ToQP, SGID: h.SGID, DGID: h.DGID}
+	notice := mad.Notice{Type: mad.NoticeSecurity, Trap: number}
+	details.Encode(notice.Details[:])
+	p.raiseUnlessPending(w, notice)
+}
+
+// raiseUnlessPending is for traps that packets cause. Otherwise a repression
+// with a wrong M_Key would raise the next trap, without end.
+func (p *port) raiseUnlessPending(w *Work, notice mad.Notice) {
+	if p.pending(notice.Trap) < 0 {
+		p.raise(w, notice)
+	}
+}
+
+func (p *port) pending(number mad.TrapNumber) int {
+	return slices.IndexFunc(p.traps, func(t trap) bool { return t.notice.Trap == number })
+}
+
+// raise sends a trap, if the port has a manager. Each gets a new transaction
+// id, so that the repression of an older one cannot swallow it.
+func (p *port) raise(w *Work, notice mad.Notice) {
+	if p.info.SMLID == 0 || p.info.State == ib.PortDown {
+		return
+	}
+	timer := &p.node.fabric.traps
+	notice.Generic, notice.Producer = true, uint32(p.node.plan.Type)
+	i := p.pending(notice.Trap)
+	if i < 0 {
+		i, p.traps = len(p.traps), append(p.traps, trap{})
+	}
+	p.traps[i] = trap{notice: notice, tid: timer.lastTID.Add(1), wait: timer.firstWait}
+	p.sendTrap(w, &p.traps[i], time.Now())
+}
+
+func (p *port) sendTrap(w *Work, t *trap, now time.Time) {
+	var smp [mad.Size]byte
+	d := mad.Datagram(smp[:])
+	d.Init(mad.ClassSubnet, mad.MethodTrap, mad.AttrNotice, 0)
+	d.SetTID(t.tid)
+	mad.SMP(d).SetMKey(p.info.MKey)
+	t.notice.IssuerLID = p.info.LID
+	t.notice.Encode(d.Data())
+	header := packet.UD{SLID: p.info.LID, DLID: p.info.SMLID, SL: p.info.SMSL, PKey: ib.DefaultPKey}
+	w.queue.Push(flight{p, header.Append(w.Buffer(), d)})
+
+	t.due, t.wait = now.Add(t.wait), min(2*t.wait, maxTrapRetry)
+	p.node.fabric.traps.watch(p, t.due)
+}
+
+func (p *port) repress(tid uint64) {
+	p.traps = slices.DeleteFunc(p.traps, func(t trap) bool { return t.tid == tid })
+}
+
+// trapTimer is the fabric's one timer, which runs only while a trap is pending.
+type trapTimer struct {
+	fabric    *Fabric
+	firstWait time.Duration
+	lastTID   atomic.Uint64
+
+	mu    sync.Mutex // taken under a node's lock
+	ports map[*port]struct{}
+	timer *time.Timer
+	due   time.Time // zero when the timer is idle
+}
+
+func (t *trapTimer) init(f *Fabric, firstWait time.Duration) {
+	t.fabric, t.firstWait = f, cmp.Or(firstWait, defaultTrapRetry)
+	t.timer = time.AfterFunc(time.Hour, t.resend)
+	t.timer.Stop()
+}
+
+func (t *trapTimer) watch(p *port, due time.Time) {
+	if !t.fabric.gate.Enter() {
+		return
+	}
+	defer t.fabric.gate.Leave()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ports == nil {
+		t.ports = map[*port]struct{}{}
+	}
+	t.ports[p] = struct{}{}
+	if t.due.IsZero() || due.Before(t.due) {
+		t.due = due
+		t.timer.Reset(time.Until(due))
+	}
+}
+
+func (t *trapTimer) resend() {
+	if !t.fabric.gate.Enter() {
+		return
+	}
+	defer t.fabric.gate.Leave()
+	t.mu.Lock()
+	ports := t.ports
+	t.ports, t.due = nil, time.Time{}
+	t.mu.Unlock()
+
+	w, now := NewWork(), time.Now()
+	defer w.Run()
+	for p := range ports {
+		p.node.mu.Lock()
+		for i := range p.traps {
+			if pending := &p.traps[i]; pending.due.After(now) {
+				t.watch(p, pending.due)
+			} else {
+				p.sendTrap(w, pending, now)
+			}
+		}
+		p.node.mu.Unlock()
+	}
+}
+
+func (t *trapTimer) stop() { t.timer.Stop() }

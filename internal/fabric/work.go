@@ -1,0 +1,67 @@
+package fabric
+
+import (
+	"sync"
+
+	"github.com/ibex-fabric/ibex/internal/fifo"
+	"github.com/ibex-fabric/ibex/internal/packet"
+)
+
+// Work is the packets that one goroutine has yet to carry. Sending only adds to
+// it, and so may be done under any lock; what a delivery causes is added too,
+// and travels after the handler has returned. Thus nothing re-enters.
+//
+// It is bounded by what causes it: a reply to each request, a window of
+// segments to each acknowledgement, a trap to each link.
+type Work struct {
+	queue fifo.Queue[flight]
+	spare [][]byte
+}
+
+// A flight is a packet that is about to leave an end port.
+type flight struct {
+	from   *port
+	packet packet.Packet
+}
+
+const (
+	maxSpareBuffers = 128
+	madPacketSize   = 384
+)
+
+var works = sync.Pool{New: func() any { return new(Work) }}
+
+// NewWork returns an empty work list, on which the caller must call Run.
+func NewWork() *Work { return works.Get().(*Work) }
+
+// Buffer returns an empty buffer to build a packet in and send. A new one has
+// room for a MAD; one that has grown is kept.
+func (w *Work) Buffer() []byte {
+	if len(w.spare) == 0 {
+		return make([]byte, 0, madPacketSize)
+	}
+	buf := w.spare[len(w.spare)-1]
+	w.spare = w.spare[:len(w.spare)-1]
+	return buf
+}
+
+func (w *Work) recycle(buf []byte) {
+	if len(w.spare) < maxSpareBuffers {
+		w.spare = append(w.spare, buf[:0])
+	}
+}
+
+// Run carries every packet to its end, and with that uses w up. The caller must
+// hold no lock that a delivery could need.
+func (w *Work) Run() {
+	for {
+		f, ok := w.queue.Pop()
+		if !ok {
+			break
+		}
+		if !w.carry(f.from, f.packet) {
+			w.recycle(f.packet)
+		}
+	}
+	works.Put(w)
+}
