@@ -1,0 +1,196 @@
+package gsi
+
+import (
+	"context"
+
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/fifo"
+	"github.com/ibex-fabric/ibex/internal/life"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// The limits of one Port. Past them its own sends fail with [mad.ErrBacklog],
+// and other ports' requests to it are dropped, which the recorder notes.
+const (
+	// MaxMessage is the length of the longest message, with its headers.
+	MaxMessage = 64 << 20
+	// maxBacklog counts messages that are under way or unread.
+	maxBacklog = 1 << 16
+	// maxLongBytes is the memory that those of them longer than a MAD may take.
+	maxLongBytes = 4 * MaxMessage
+)
+
+// A Port is one client's use of a [Service]. It implements [mad.Port].
+type Port struct {
+	object  life.Object
+	service *Service
+	wake    chan struct{} // for blocked calls of Receive
+	ready   chan struct{}
+
+	// The service's lock guards the rest.
+	agents    [mad.MaxAgents]*agent
+	inbox     fifo.Queue[message]
+	underWay  int // sends and assemblies
+	longBytes int
+}
+
+// A message waits in an inbox. Its data is in a pool's buffer if it has a loan.
+type message struct {
+	agent mad.AgentID
+	from  mad.Address
+	err   error
+	data  mad.Datagram
+	loan  loan
+}
+
+// Open returns a new Port. holder names the client in reports.
+func (s *Service) Open(holder string) (*Port, error) {
+	p := &Port{service: s, wake: make(chan struct{}, 1), ready: make(chan struct{}, 1)}
+	if err := s.object.Adopt(&p.object, life.Spec{Name: "MAD port", Holder: holder, Release: p.release}); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// lock begins a call that does not block: inside the gate, under the service's lock.
+func (p *Port) lock() error {
+	if err := p.object.Enter(); err != nil {
+		return err
+	}
+	p.service.mu.Lock()
+	return nil
+}
+
+func (p *Port) unlock() {
+	p.service.mu.Unlock()
+	p.object.Leave()
+}
+
+// Close implements [mad.Port].
+func (p *Port) Close() error {
+	p.object.Close(mad.ErrClosed)
+	return nil
+}
+
+func (p *Port) release() {
+	s, w := p.service, fabric.NewWork()
+	defer w.Run()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, a := range p.agents {
+		if a != nil {
+			s.dismiss(a)
+		}
+	}
+	// This fails only when the device is going, and the capability with it.
+	_ = p.setSM(w, false)
+	p.inbox = fifo.Queue[message]{}
+	fifo.Signal(p.ready)
+}
+
+// Identify implements [mad.Port].
+func (p *Port) Identify() (mad.Identity, error) {
+	if err := p.object.Enter(); err != nil {
+		return mad.Identity{}, err
+	}
+	defer p.object.Leave()
+	self := p.service.identity
+	info := p.service.device.Port(self.Port).Info
+	self.State, self.LID, self.LMC, self.SMLID, self.SMSL = info.State, info.LID, info.LMC, info.SMLID, info.SMSL
+	return self, nil
+}
+
+// ClaimSM implements [mad.Port].
+func (p *Port) ClaimSM() error { return p.changeSM(true) }
+
+// ReleaseSM implements [mad.Port].
+func (p *Port) ReleaseSM() error { return p.changeSM(false) }
+
+func (p *Port) changeSM(claim bool) error {
+	w := fabric.NewWork()
+	defer w.Run()
+	if err := p.lock(); err != nil {
+		return err
+	}
+	defer p.unlock()
+	return p.setSM(w, claim)
+}
+
+func (p *Port) setSM(w *fabric.Work, claim bool) error {
+	s := p.service
+	switch {
+	case claim && s.manager != nil:
+		return mad.ErrSMClaimed
+	case claim:
+		s.manager = p
+	case s.manager == p:
+		s.manager = nil
+	default:
+		return nil
+	}
+	return s.device.SetSM(w, s.identity.Port, claim)
+}
+
+// Ready is signalled when a message arrives, and when the port has closed. It is
+// for one reader that polls with a done context instead of blocking in Receive.
+func (p *Port) Ready() <-chan struct{} { return p.ready }
+
+// Receive implements [mad.Port].
+func (p *Port) Receive(ctx context.Context, m *mad.Message) error {
+	if err := p.object.Enter(); err != nil {
+		return err
+	}
+	defer p.object.Leave()
+	for !p.take(m) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		select {
+		case <-p.wake:
+		case <-ctx.Done():
+		case <-p.object.Closing():
+			return p.object.Cause()
+		}
+	}
+	return nil
+}
+
+func (p *Port) take(m *mad.Message) bool {
+	p.service.mu.Lock()
+	defer p.service.mu.Unlock()
+	next, ok := p.inbox.Pop()
+	if !ok {
+		return false
+	}
+	data := next.data
+	if next.loan.buffer != nil {
+		data = append(m.Data[:0], data...)
+	}
+	*m = mad.Message{Agent: next.agent, Peer: next.from, Err: next.err, Data: data}
+	p.discard(&next)
+	if p.inbox.Len() > 0 {
+		fifo.Signal(p.wake)
+	}
+	return true
+}
+
+func (p *Port) put(m message) {
+	if m.loan.buffer == nil {
+		p.longBytes += len(m.data)
+	}
+	p.inbox.Push(m)
+	fifo.Signal(p.wake)
+	fifo.Signal(p.ready)
+}
+
+// discard frees what a message took, once it is out of the inbox.
+func (p *Port) discard(m *message) {
+	if m.loan.buffer == nil {
+		p.longBytes -= len(m.data)
+	}
+	p.service.account.giveBack(m.loan)
+}
+
+func (p *Port) hasRoom(longBytes int) bool {
+	return p.underWay+p.inbox.Len() < maxBacklog && p.longBytes+longBytes <= maxLongBytes
+}

@@ -1,0 +1,83 @@
+package gsi
+
+import (
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// An arrival is a datagram fresh from the wire.
+type arrival struct {
+	qp     ib.QPN
+	from   mad.Address
+	at     time.Time
+	data   mad.Datagram
+	buffer *loan // whoever keeps data takes this, and leaves the zero loan
+}
+
+func (s *Service) dispatch(w *fabric.Work, in *arrival) {
+	d := in.data
+	if d.IsRMPP() && s.steerTransfer(w, in) {
+		return
+	}
+	a, request := s.recipient(d)
+	switch {
+	case a == nil:
+		s.recorder.MAD(in.at, s.name, "unclaimed", in.from.LID, d)
+		s.refuse(w, in)
+	case a.RMPP && d.IsRMPP():
+		s.assemble(w, in, a, request)
+	case request == nil && !a.port.hasRoom(0):
+		s.recorder.MAD(in.at, s.name, "overflow", in.from.LID, d)
+	default:
+		s.hand(a, request, in, message{data: d, loan: *in.buffer})
+		*in.buffer = loan{}
+	}
+}
+
+// recipient returns the agent that a datagram is for, and the request that it answers.
+func (s *Service) recipient(d mad.Datagram) (*agent, *send) {
+	if d.IsResponse() {
+		if request := s.requestFor(d); request != nil {
+			return request.agent, request
+		}
+	}
+	for _, a := range s.agents {
+		// A client that does its own RMPP gets the segments that follow the first.
+		if d.IsResponse() && d.IsRMPP() && !a.RMPP && a.stamp == uint32(d.TID()>>32) || !d.IsResponse() && a.serves(d) {
+			return a, nil
+		}
+	}
+	return nil, nil
+}
+
+// hand gives a whole message to an agent, which completes its request if it has one.
+func (s *Service) hand(a *agent, request *send, in *arrival, m message) {
+	s.recorder.MAD(in.at, s.name, "received", in.from.LID, m.data)
+	if request != nil {
+		request.cancel(s)
+	}
+	m.agent, m.from = a.id, in.from
+	a.port.put(m)
+}
+
+// refuse answers a Get or Set that no agent wants, as Linux does. The sender of
+// a transfer that nobody wants is told to stop, and all else is dropped.
+func (s *Service) refuse(w *fabric.Work, in *arrival) {
+	d := in.data
+	switch {
+	case d.Method() == mad.MethodGet || d.Method() == mad.MethodSet:
+		if d.IsResponse() {
+			return
+		}
+		if d.Class().UsesRMPP() {
+			clear(d[mad.HeaderSize:mad.SAHeaderOffset])
+		}
+		d.Answer(mad.StatusUnsupportedAttribute)
+		_ = s.transmit(w, in.qp, &in.from, d) // the sender's timeout covers a failure
+	case d.IsResponse() && d.IsRMPP() && rmppHeader(d).Type == mad.RMPPData:
+		s.control(w, in, mad.RMPPHeader{Type: mad.RMPPStop, Status: statusNoResources})
+	}
+}

@@ -1,0 +1,220 @@
+package gsi
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// A send is a message that is waiting for its response, for RMPP's
+// acknowledgements, or for first the one and then the other.
+type send struct {
+	timed
+	to      mad.Address
+	data    mad.Datagram // in the loan's buffer, unless this is a transfer
+	loan    loan
+	timeout time.Duration
+	retries int // for each step
+	retried int
+
+	isRequest bool // it is in the service's requests
+	transfer  transfer
+	next      *send // with the same low half of the transaction id, or the next spare
+}
+
+// Send implements [mad.Port].
+func (p *Port) Send(m *mad.Message) error {
+	if err := p.object.Enter(); err != nil {
+		return err
+	}
+	defer p.object.Leave()
+	w := fabric.NewWork()
+	defer w.Run()
+	s := p.service
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	a, err := p.agent(m.Agent)
+	if err != nil {
+		return err
+	}
+	if err := s.check(a, m); err != nil {
+		return err
+	}
+	out := s.newSend(a, m)
+	now := time.Now()
+	s.recorder.MAD(now, s.name, "sent", m.Peer.LID, out.data)
+	if err := out.transmit(s, w); err != nil || !out.isRequest && !out.transfer.active() {
+		s.recycle(out)
+		return err
+	}
+	s.deadlines.begin(out, a, now.Add(out.patience()))
+	if out.isRequest {
+		key := uint32(out.data.TID())
+		out.next, s.requests[key] = s.requests[key], out
+	}
+	if out.transfer.active() {
+		a.port.longBytes += len(out.data)
+		s.transfers[out.key()] = out
+	}
+	return nil
+}
+
+func (s *Service) check(a *agent, m *mad.Message) error {
+	d := m.Data
+	if len(d) < mad.SAHeaderOffset {
+		return fmt.Errorf("%w: a message of %d bytes lacks its headers", mad.ErrInvalid, len(d))
+	}
+	long := 0
+	if a.RMPP && d.IsRMPP() {
+		long = len(d)
+	}
+	switch {
+	case long > MaxMessage:
+		return fmt.Errorf("%w: a message has at most %d bytes", mad.ErrInvalid, MaxMessage)
+	case long == 0 && len(d) > mad.Size:
+		return fmt.Errorf("%w: a message of %d bytes needs RMPP", mad.ErrInvalid, len(d))
+	case m.Timeout < 0 || m.Retries < 0:
+		return fmt.Errorf("%w: a negative timeout or number of retries", mad.ErrInvalid)
+	case s.isInFlight(a, m):
+		return fmt.Errorf("%w: transaction %#x is still in flight", mad.ErrInvalid, uint32(d.TID()))
+	case (long > 0 || m.Timeout > 0) && !a.port.hasRoom(long):
+		return mad.ErrBacklog
+	}
+	return nil
+}
+
+// isInFlight reports whether what comes back for m could not be told from what
+// comes back for an earlier message.
+func (s *Service) isInFlight(a *agent, m *mad.Message) bool {
+	d := m.Data
+	if d.IsRMPP() {
+		if !a.RMPP {
+			return false // the segments of a client's own transfer share their id
+		}
+		key := keyOf(d, &m.Peer)
+		if key.tid = a.tidFor(d); s.transfers[key] != nil {
+			return true
+		}
+	}
+	for other := s.requests[uint32(d.TID())]; other != nil && !d.IsResponse(); other = other.next {
+		if other.agent == a && other.data.Class() == d.Class() {
+			return true
+		}
+	}
+	return false
+}
+
+func (a *agent) tidFor(d mad.Datagram) uint64 {
+	if d.IsResponse() {
+		return d.TID()
+	}
+	return uint64(a.stamp)<<32 | uint64(uint32(d.TID()))
+}
+
+func (s *Service) newSend(a *agent, m *mad.Message) *send {
+	out := s.spare
+	if out == nil {
+		out = new(send)
+	}
+	s.spare = out.next
+	*out = send{to: m.Peer, timeout: m.Timeout, retries: m.Retries, isRequest: m.Timeout > 0 && !m.Data.IsResponse()}
+	out.agent = a
+	if a.RMPP && m.Data.IsRMPP() {
+		out.data = slices.Clone(m.Data)
+		out.data = append(out.data, make([]byte, max(0, out.data.Class().DataOffset()-len(out.data)))...)
+		out.transfer = newTransfer(out.data)
+	} else {
+		out.loan = s.account.borrow()
+		out.data = out.loan.bytes[:]
+		clear(out.data[copy(out.data, m.Data):])
+	}
+	out.data.SetTID(a.tidFor(m.Data))
+	return out
+}
+
+func (s *Service) recycle(out *send) {
+	s.account.giveBack(out.loan)
+	*out = send{next: s.spare}
+	s.spare = out
+}
+
+func (out *send) transmit(s *Service, w *fabric.Work) error {
+	if out.transfer.active() {
+		return out.sendWindow(s, w)
+	}
+	return s.transmit(w, out.agent.qp, &out.to, out.data)
+}
+
+// patience is how long to wait for what must come next.
+func (out *send) patience() time.Duration {
+	if out.transfer.active() && !out.transfer.done() && (out.timeout == 0 || out.timeout > ackTimeout) {
+		return ackTimeout
+	}
+	return out.timeout
+}
+
+func (out *send) expire(s *Service, w *fabric.Work, now time.Time) {
+	// The answer to this try may still come, after the client has used the id again.
+	if out.isRequest && (out.agent.RMPP || !out.data.IsRMPP()) {
+		out.agent.restamp()
+	}
+	if out.retried++; out.retried > out.retries {
+		out.fail(s, now)
+		return
+	}
+	s.recorder.MAD(now, s.name, "resent", out.to.LID, out.data)
+	out.transfer.rewind()
+	// A try that cannot be sent is a try that is lost.
+	_ = out.transmit(s, w)
+	s.deadlines.move(out, now.Add(out.patience()))
+}
+
+// fail ends the send, and tells its client with the header.
+func (out *send) fail(s *Service, now time.Time) {
+	s.recorder.MAD(now, s.name, "timed out", out.to.LID, out.data)
+	l := s.account.borrow()
+	header := l.bytes[:copy(l.bytes[:], out.data[:mad.HeaderSize])]
+	out.agent.port.put(message{agent: out.agent.id, from: out.to, err: mad.ErrTimeout, data: header, loan: l})
+	out.cancel(s)
+}
+
+func (out *send) cancel(s *Service) {
+	s.deadlines.end(out)
+	if out.isRequest {
+		s.forgetRequest(out)
+	}
+	if out.transfer.active() {
+		out.agent.port.longBytes -= len(out.data)
+		delete(s.transfers, out.key())
+	}
+	s.recycle(out)
+}
+
+func (s *Service) forgetRequest(out *send) {
+	key := uint32(out.data.TID())
+	before := s.requests[key]
+	switch {
+	case before == out && out.next == nil:
+		delete(s.requests, key)
+	case before == out:
+		s.requests[key] = out.next
+	default:
+		for before.next != out {
+			before = before.next
+		}
+		before.next = out.next
+	}
+}
+
+// requestFor returns the request that a response answers, or nil.
+func (s *Service) requestFor(response mad.Datagram) *send {
+	out := s.requests[uint32(response.TID())]
+	for out != nil && (out.data.TID() != response.TID() || out.data.Class() != response.Class()) {
+		out = out.next
+	}
+	return out
+}

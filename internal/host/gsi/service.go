@@ -1,0 +1,145 @@
+// Package gsi is a host's MAD layer: QP0 and QP1 of each port, the agents that
+// share them, timeouts, retries and RMPP. A [Port] behaves as an open umad file
+// does on Linux.
+//
+// It has no goroutine. What arrives is handled on the goroutine that carried
+// it, under the service's one lock, and one timer serves all deadlines. Nothing
+// here needs the adapter's power: while the host sleeps, what is sent is lost,
+// as on a dead link, and retries go on.
+package gsi
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/host/access"
+	"github.com/ibex-fabric/ibex/internal/host/hca"
+	"github.com/ibex-fabric/ibex/internal/life"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// A Service is the MAD layer of one port.
+type Service struct {
+	object   life.Object
+	name     string
+	device   *access.Device
+	identity mad.Identity // the parts that never change
+	recorder *life.Recorder
+	account  account
+	queues   [2]specialQueue // by queue pair number
+
+	mu         sync.Mutex
+	agents     []*agent
+	manager    *Port // the one that has claimed the role
+	requests   map[uint32]*send
+	transfers  map[transferKey]*send
+	assemblies map[transferKey]*assembly
+	spare      *send
+	deadlines  deadlines
+}
+
+// A specialQueue is QP0 or QP1. A handler has returned before the next packet
+// takes a buffer, so one posted buffer is enough to lose nothing.
+type specialQueue struct {
+	qp     *access.QP
+	posted loan // guarded by the service's lock
+}
+
+// Start runs the service for a port until its device is removed. self has what
+// never changes about the port.
+func Start(device *access.Device, self mad.Identity, pool *Pool) (*Service, error) {
+	self.Features = mad.FeatureQP0 | mad.FeatureRMPP
+	s := &Service{
+		name: fmt.Sprintf("%s:%d", self.Device, self.Port), device: device, identity: self, recorder: pool.recorder,
+		requests: map[uint32]*send{}, transfers: map[transferKey]*send{}, assemblies: map[transferKey]*assembly{},
+	}
+	s.account = account{pool: pool, name: "the MAD service of " + s.name}
+	s.deadlines.timer = time.AfterFunc(time.Hour, s.expire)
+	s.deadlines.timer.Stop()
+
+	domain, err := device.OpenDomain("MAD service")
+	if err != nil {
+		return nil, err
+	}
+	// Objects close newest first: the ports, the queue pairs, and only then the
+	// buffers that were posted to them.
+	err = domain.Object().Adopt(new(life.Object), life.Spec{Name: "MAD buffers", Release: s.returnPosted})
+	for number := range s.queues {
+		if err == nil {
+			err = s.createQueue(domain, ib.QPN(number))
+		}
+	}
+	if err == nil {
+		err = domain.Object().Adopt(&s.object, life.Spec{Name: "MAD service of " + s.name, Release: s.release})
+	}
+	for number := range s.queues {
+		if err == nil {
+			err = s.postFirst(&s.queues[number])
+		}
+	}
+	if err != nil {
+		domain.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Service) createQueue(domain *access.Domain, number ib.QPN) error {
+	cq, err := domain.CreateCQ(hca.NewHandlerCQ(s.complete))
+	if err != nil {
+		return err
+	}
+	s.queues[number].qp, err = cq.CreateQP(access.QPConfig{Port: s.identity.Port, Special: true, Number: number, QKey: ib.GeneralQKey, Depth: 1})
+	return err
+}
+
+func (s *Service) postFirst(q *specialQueue) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.post(q)
+}
+
+func (s *Service) post(q *specialQueue) error {
+	if q.posted.buffer == nil {
+		q.posted = s.account.borrow()
+	}
+	return q.qp.Post(hca.Receive{ID: uint64(q.qp.Number()), Buffer: q.posted.bytes[:]})
+}
+
+func (s *Service) release() { s.deadlines.timer.Stop() }
+
+func (s *Service) returnPosted() {
+	for i := range s.queues {
+		s.account.giveBack(s.queues[i].posted)
+	}
+	s.account.settle()
+}
+
+// transmit sends one datagram of [mad.Size] bytes.
+func (s *Service) transmit(w *fabric.Work, qp ib.QPN, to *mad.Address, d mad.Datagram) error {
+	if err := s.queues[qp].qp.Send(w, to, d); !errors.Is(err, access.ErrAsleep) {
+		return err
+	}
+	return nil
+}
+
+// complete is the handler of both queue pairs.
+func (s *Service) complete(w *fabric.Work, c hca.Completion) {
+	if s.object.Enter() != nil {
+		return
+	}
+	defer s.object.Leave()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	qp, d := ib.QPN(c.ID), mad.Datagram(c.Buffer)
+	q := &s.queues[qp]
+	if len(d) == mad.Size && d.BaseVersion() == 1 && d.Class().IsSubnet() == (qp == ib.QP0) {
+		s.dispatch(w, &arrival{qp: qp, from: c.From, data: d, buffer: &q.posted, at: time.Now()})
+	}
+	// Posting fails only once the queue pair is closed, and then it does not matter.
+	_ = s.post(q)
+}
