@@ -1,0 +1,15 @@
+// Package attach puts unmodified Linux programs on an emulated host. [Exec] runs
+// a command in a mount namespace where /dev/infiniband and InfiniBand's part of
+// sysfs are FUSE mounts, and [Serve], in the daemon, answers for them.
+//
+// The work is in three packages: sandbox has the namespaces and processes, fuse
+// the kernel's protocol, and devfs the files.
+package attach
+
+// A Command is a program to run.
+type Command struct {
+	// Args begins with the program, which is looked for on the PATH of Env.
+	Args []string
+	// Env is the whole environment; nil means that of this process.
+	Env []string
+}

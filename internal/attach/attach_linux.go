@@ -1,0 +1,84 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ibex-fabric/ibex/internal/attach/devfs"
+	"github.com/ibex-fabric/ibex/internal/attach/fuse"
+	"github.com/ibex-fabric/ibex/internal/attach/sandbox"
+	"github.com/ibex-fabric/ibex/internal/host"
+)
+
+var mounts = []sandbox.Mount{
+	{Source: devfs.DeviceFiles, Target: "/dev/infiniband"},
+	{Source: devfs.AdapterClass, Target: "/sys/class/infiniband"},
+	{Source: devfs.MADClass, Target: "/sys/class/infiniband_mad"},
+}
+
+// Init must come first in main, and in TestMain. [Exec] runs the program's own
+// binary again, and there Init takes over and never returns.
+func Init() { sandbox.Init() }
+
+// Available reports why [Exec] cannot work here, and the remedy. It finds out by
+// making the mounts, in a process of its own.
+func Available() error { return sandbox.Probe(mounts) }
+
+// Exec runs cmd, on this process's descriptors, as on the host that [Serve] has at
+// the other end of conn, which Exec closes. While it runs it passes SIGINT, SIGTERM
+// and their like on to the command, so the caller should not act on them.
+//
+// exit is the command's status, or 128+N if signal N ended it. If it cannot be
+// started, exit is 127 or 126, after a message on standard error. An error says why
+// the command was cut short, or why it was never tried; then exit is 1.
+func Exec(conn *net.UnixConn, cmd Command) (exit int, err error) {
+	if cmd.Env == nil {
+		cmd.Env = os.Environ()
+	}
+	return sandbox.Run(conn, sandbox.Spec{Args: cmd.Args, Env: cmd.Env, Mounts: mounts})
+}
+
+var errStopped = errors.New("the cluster has stopped")
+
+// Serve gives the files of h to the [Exec] at the other end of conn, until its
+// command has ended or ctx does. When it returns every goroutine is joined, and
+// every port is closed, as is conn.
+func Serve(ctx context.Context, conn *net.UnixConn, h *host.Host, log *slog.Logger) error {
+	defer conn.Close()
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	peer, err := sandbox.Accept(conn)
+	stop()
+	if err != nil {
+		if errors.Is(err, io.EOF) || ctx.Err() != nil {
+			return nil
+		}
+		return fmt.Errorf("accept a command: %w", err)
+	}
+
+	serving, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	files, broken := errgroup.WithContext(serving)
+	files.Go(func() error {
+		return fuse.Serve(serving, peer.Device, devfs.Root(h, peer, log), fuse.Owner{UID: peer.UID, GID: peer.GID})
+	})
+	select {
+	case <-ctx.Done():
+		// The peer hears first, so that its command's errors come with their reason.
+		peer.Dismiss(errStopped)
+		cancel()
+		return files.Wait()
+	case <-peer.Gone():
+	case <-broken.Done():
+	}
+	cancel()
+	err = files.Wait()
+	peer.Dismiss(err)
+	return err
+}

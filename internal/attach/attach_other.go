@@ -1,0 +1,34 @@
+//go:build !linux
+
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"runtime"
+
+	"github.com/ibex-fabric/ibex/internal/host"
+)
+
+// Init does nothing here.
+func Init() {}
+
+// Available reports that programs can be put on a host only on Linux.
+func Available() error {
+	return fmt.Errorf("running a program on a host takes Linux's FUSE and namespaces, and this is %s: %w", runtime.GOOS, errors.ErrUnsupported)
+}
+
+// Exec closes conn and fails as [Available] does.
+func Exec(conn *net.UnixConn, _ Command) (exit int, err error) {
+	conn.Close()
+	return 1, Available()
+}
+
+// Serve closes conn and fails as [Available] does.
+func Serve(_ context.Context, conn *net.UnixConn, _ *host.Host, _ *slog.Logger) error {
+	conn.Close()
+	return Available()
+}

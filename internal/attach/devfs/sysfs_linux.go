@@ -1,0 +1,195 @@
+package devfs
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/attach/fuse"
+	"github.com/ibex-fabric/ibex/internal/host"
+)
+
+// An emulated adapter has no firmware or board to name, but tools need both files.
+const (
+	firmwareVersion = "1.0.0"
+	boardID         = "IBEX"
+)
+
+func (t *tree) adapters() []fuse.Node {
+	var nodes []fuse.Node
+	for _, d := range t.host.Devices() {
+		nodes = append(nodes, t.adapterNode(d))
+	}
+	return nodes
+}
+
+func (t *tree) findAdapter(name string) (fuse.Node, bool) {
+	d, ok := t.host.Device(name)
+	return t.adapterNode(d), ok
+}
+
+// adapterNode is made for every path that passes through it, so it builds nothing
+// until it is listed.
+func (t *tree) adapterNode(d host.Device) fuse.Node {
+	a := adapter{t.host, d.Name, d.Instance}
+	return a.own(a.listing(d.Name, a.files))
+}
+
+func (a adapter) files(d *host.Device) []fuse.Node {
+	ports := make([]fuse.Node, len(d.Ports))
+	for i := range ports {
+		ports[i] = a.listing(strconv.Itoa(int(d.Ports[i].Number)), portOf{a, i}.files)
+	}
+	description := func() (string, bool) {
+		d, ok := a.device()
+		return oneLine(d.Description), ok
+	}
+	return []fuse.Node{
+		a.constant("board_id", boardID),
+		a.constant("fw_ver", firmwareVersion),
+		a.constant("hca_type", "MT"+strconv.Itoa(int(d.DeviceID))),
+		a.constant("hw_rev", strconv.FormatUint(uint64(d.Revision), 16)),
+		attribute("node_desc", description, a.describe),
+		a.constant("node_guid", groups(uint64(d.GUID))),
+		a.constant("node_type", numbered(uint8(d.Type), "", "CA", "switch", "router")),
+		a.directory("ports", ports...),
+		a.constant("sys_image_guid", groups(uint64(d.SystemGUID))),
+	}
+}
+
+// descriptionSize is the room in a NodeDescription.
+const descriptionSize = 64
+
+// describe drops the newline that echo adds, which Linux would make part of the
+// description, and cuts at a whole character.
+func (a adapter) describe(text string) error {
+	text, _, _ = strings.Cut(text, "\x00")
+	text = oneLine(strings.TrimRight(text, "\r\n"))
+	if a.host.SetDescription(a.name, strings.ToValidUTF8(text[:min(len(text), descriptionSize)], "")) != nil {
+		return unix.EIO
+	}
+	return nil
+}
+
+// oneLine keeps a description from ending its line or steering a terminal.
+func oneLine(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+// listing makes a directory that is empty once the adapter has gone.
+func (a adapter) listing(name string, list func(*host.Device) []fuse.Node) fuse.Node {
+	return directory(name, func() []fuse.Node {
+		d, ok := a.device()
+		if !ok {
+			return nil
+		}
+		return list(&d)
+	})
+}
+
+func (a adapter) directory(name string, children ...fuse.Node) fuse.Node {
+	return a.listing(name, func(*host.Device) []fuse.Node { return children })
+}
+
+func (a adapter) constant(name, text string) fuse.Node {
+	return attribute(name, func() (string, bool) { return text, a.present() }, nil)
+}
+
+// portOf is a port, by its place in the adapter's list.
+type portOf struct {
+	adapter
+	index int
+}
+
+func (p portOf) value(name string, show func(*host.Port) string) fuse.Node {
+	return attribute(name, func() (string, bool) {
+		d, ok := p.device()
+		if !ok {
+			return "", false
+		}
+		return show(&d.Ports[p.index]), true
+	}, nil)
+}
+
+func (p portOf) files(d *host.Device) []fuse.Node {
+	port := &d.Ports[p.index]
+	return []fuse.Node{
+		p.value("cap_mask", func(p *host.Port) string { return fmt.Sprintf("0x%08x", uint32(p.Info.Capabilities)) }),
+		p.table("gids", len(port.GUIDs), func(p *host.Port, i int) string {
+			return groups(p.Info.GIDPrefix) + ":" + groups(uint64(entry(p.GUIDs, i)))
+		}),
+		p.constant("has_smi", "1"),
+		p.value("lid", func(p *host.Port) string { return fmt.Sprintf("%#x", uint16(p.Info.LID)) }),
+		p.value("lid_mask_count", func(p *host.Port) string { return strconv.Itoa(int(p.Info.LMC)) }),
+		p.constant("link_layer", "InfiniBand"),
+		p.value("phys_state", func(p *host.Port) string {
+			return numbered(uint8(p.Info.PhysState), "", "Sleep", "Polling", "Disabled", "PortConfigurationTraining",
+				"LinkUp", "LinkErrorRecovery", "Phy Test")
+		}),
+		p.table("pkeys", len(port.PKeys), func(p *host.Port, i int) string { return entry(p.PKeys, i).String() }),
+		p.value("rate", func(p *host.Port) string { return rate(p.Link) }),
+		p.value("sm_lid", func(p *host.Port) string { return fmt.Sprintf("%#x", uint16(p.Info.SMLID)) }),
+		p.value("sm_sl", func(p *host.Port) string { return strconv.Itoa(int(p.Info.SMSL)) }),
+		p.value("state", func(p *host.Port) string {
+			return numbered(uint8(p.Info.State), "NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER")
+		}),
+	}
+}
+
+// table makes a directory of files named from 0. The tools read every P_Key as they
+// start, so a lookup does not make the whole list.
+func (p portOf) table(name string, size int, show func(*host.Port, int) string) fuse.Node {
+	file := func(i int) fuse.Node {
+		return p.value(strconv.Itoa(i), func(p *host.Port) string { return show(p, i) })
+	}
+	dir := p.listing(name, func(*host.Device) []fuse.Node {
+		nodes := make([]fuse.Node, size)
+		for i := range size {
+			nodes[i] = file(i)
+		}
+		return nodes
+	})
+	dir.Find = func(name string) (fuse.Node, bool) {
+		i, err := strconv.Atoi(name)
+		return file(i), err == nil && i >= 0 && i < size && strconv.Itoa(i) == name && p.present()
+	}
+	return dir
+}
+
+func entry[T any](table []T, i int) (value T) {
+	if i < len(table) {
+		value = table[i]
+	}
+	return value
+}
+
+// groups writes 64 bits as sysfs does: 0002:c903:0010:0000.
+func groups(n uint64) string {
+	return fmt.Sprintf("%04x:%04x:%04x:%04x", uint16(n>>48), uint16(n>>32), uint16(n>>16), uint16(n))
+}
+
+// numbered gives a number with its name: "4: ACTIVE".
+func numbered(n uint8, names ...string) string {
+	name := entry(names, int(n))
+	if name == "" {
+		name = "<unknown>"
+	}
+	return fmt.Sprintf("%d: %s", n, name)
+}
+
+// rate gives "100 Gb/sec (4X EDR)". With no link, adapters report 4X SDR.
+func rate(link ib.Link) string {
+	if link == (ib.Link{}) {
+		link = ib.Link{Width: ib.Width4x, Speed: ib.SDR}
+	}
+	return fmt.Sprintf("%sec (%dX %s)", link.Rate(), uint8(link.Width), link.Speed)
+}
