@@ -38,6 +38,9 @@ type Options struct {
 // the others by distance and port number. It fails only if the port or the
 // local node does, or ctx ends.
 //
+// A port of an adapter or a router that no cable was seen in has no GUID, since
+// only a request that enters by it could tell.
+//
 // Nothing else may receive from the port meanwhile. Walk leaves it open.
 func Walk(ctx context.Context, port mad.Port, opts Options) (*topology.Topology, error) {
 	t, problems, err := explore(ctx, port, smp.Config{Timeout: opts.Timeout, Retries: opts.Retries})

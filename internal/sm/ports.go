@@ -24,7 +24,7 @@ func (s *sweep) configurePorts() error {
 	s.publish()
 	var work []*walk.Port
 	for p := range s.net.Ports {
-		if have := s.net.Info(p); s.isManaged(p) && (s.wantedPort(p) != *have || s.canActivate(p)) {
+		if have := s.net.Info(p); s.isManaged(p) && (s.wantedPort(p) != *have || have.State == ib.PortArmed) {
 			work = append(work, p)
 		}
 	}

@@ -19,17 +19,17 @@ type targetState struct {
 	flying     int
 	next       *Target // in the line
 	inLine     bool
+	parked     bool // out of the line until a check ends
 	checking   bool // a request timed out, and it has been asked whether it is there
 	lost       bool // it was not
 }
 
-func (t *Target) behindLost() bool {
+// way says whether any switch on the route to t is lost, or being checked.
+func (t *Target) way() (lost, checking bool) {
 	for ; t != nil; t = t.Parent {
-		if t.lost {
-			return true
-		}
+		lost, checking = lost || t.lost, checking || t.checking
 	}
-	return false
+	return lost, checking
 }
 
 // An Op is a kind of request, and what to do about it. Its functions run on the

@@ -56,8 +56,9 @@ type Window struct {
 	backlog  backlog
 	line     line
 	suspects []*Target // to be checked before anything else is sent
+	parked   []*Target // behind a suspect: their requests would only fill the window
 	check    Op
-	anyLost  bool
+	troubled bool // something has timed out, so routes need looking at
 
 	slots   []slot
 	free    []uint8
@@ -119,7 +120,7 @@ func (w *Window) Reset() error {
 
 func (w *Window) forget() {
 	w.epoch++
-	w.backlog, w.line, w.suspects, w.anyLost = backlog{}, line{}, nil, false
+	w.backlog, w.line, w.suspects, w.parked, w.troubled = backlog{}, line{}, nil, nil, false
 	clear(w.slots)
 	w.free = w.free[:0]
 	for i := range w.slots {
@@ -197,16 +198,32 @@ func (w *Window) next() (*Target, Request) {
 		return t, Request{Op: &w.check, Subject: t}
 	}
 	for ; w.line.first != nil; w.line.dropFirst() {
-		if t := w.line.first; t.head != 0 && t.flying < w.cfg.PerSwitch {
+		if t := w.line.first; t.head != 0 && t.flying < w.cfg.PerSwitch && !w.park(t) {
 			return t, w.backlog.pop(t)
 		}
 	}
 	return nil, Request{}
 }
 
+// park sets t aside if the way to it is in doubt.
+func (w *Window) park(t *Target) bool {
+	if !w.troubled {
+		return false
+	}
+	if lost, checking := t.way(); lost || !checking {
+		return false
+	}
+	if !t.parked {
+		t.parked, w.parked = true, append(w.parked, t)
+	}
+	return true
+}
+
 func (w *Window) send(t *Target, r Request) error {
-	if w.anyLost && t.behindLost() {
-		return ErrLost
+	if w.troubled {
+		if lost, _ := t.way(); lost {
+			return ErrLost
+		}
 	}
 	path := t.Path
 	if r.Via != 0 {
@@ -274,6 +291,7 @@ func (w *Window) finish(r Request, data []byte, err error) {
 // is gone, all that lies behind it then fails at once, and not a window at a
 // time with a timeout for each.
 func (w *Window) suspect(t *Target) {
+	w.troubled = true
 	for ; t != nil; t = t.Parent {
 		if len(t.Path) > 0 && !t.checking && !t.lost {
 			t.checking = true
@@ -285,8 +303,10 @@ func (w *Window) suspect(t *Target) {
 
 func (w *Window) checked(r Request, _ []byte, err error) {
 	t := r.Subject.(*Target)
-	t.checking = false
-	if errors.Is(err, mad.ErrTimeout) {
-		t.lost, w.anyLost = true, true
+	t.checking, t.lost = false, errors.Is(err, mad.ErrTimeout)
+	for _, t := range w.parked {
+		t.parked = false
+		w.line.pushBack(t)
 	}
+	w.parked = w.parked[:0]
 }
