@@ -16,7 +16,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/discover"
 	"github.com/ibex-fabric/ibex/ib"
-	"github.com/ibex-fabric/ibex/internal/sm/smtest"
+	"github.com/ibex-fabric/ibex/internal/smtest"
 	"github.com/ibex-fabric/ibex/internal/testenv"
 	"github.com/ibex-fabric/ibex/mad"
 	"github.com/ibex-fabric/ibex/topology"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/sm"
-	"github.com/ibex-fabric/ibex/internal/sm/smtest"
+	"github.com/ibex-fabric/ibex/internal/smtest"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -41,10 +41,11 @@ func TestFollowsTraps(t *testing.T) {
 			}{
 				{"leaf3:1", false, 21}, {"leaf2:7", false, 21}, {"leaf2:8", false, 16}, {"leaf3:1", true, 17}, {"leaf2:7", true, 22},
 			} {
+				sweeps := m.Status().Sweeps
 				smtest.Check(t, rig.SetLink(step.port, step.up))
 				settle(t, rig, m, time.Second)
-				if got := m.Status().EndPorts; got != step.endPorts {
-					t.Errorf("after %+v the manager knows %d end ports", step, got)
+				if s := m.Status(); s.EndPorts != step.endPorts || s.Sweeps != sweeps+1 {
+					t.Errorf("after %+v and %d sweeps the manager knows %d end ports", step, s.Sweeps-sweeps, s.EndPorts)
 				}
 			}
 			if repressed.Load() == 0 {

@@ -44,7 +44,7 @@ type Manager struct {
 	router    router
 	loaded    map[ib.GUID]*switchTable
 	retry     retryState
-	verifying bool // a light sweep has been asked for or will end this heavy one
+	verifying bool // a light sweep is running, or will end the heavy one that is
 }
 
 // Start takes over a port, and begins the first sweep without waiting for it.

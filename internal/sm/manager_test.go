@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ibex-fabric/ibex/internal/sm"
-	"github.com/ibex-fabric/ibex/internal/sm/smtest"
+	"github.com/ibex-fabric/ibex/internal/smtest"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -99,6 +99,37 @@ func TestAnswersWhileASweepIsStuck(t *testing.T) {
 		nodes := smtest.Must(mad.Query(t.Context(), c, mad.NodeRecord{}, 0))(t)
 		if len(nodes) != 22 || time.Since(start) != 0 || !m.Status().Busy {
 			t.Errorf("%d node records after %v; %+v", len(nodes), time.Since(start), m.Status())
+		}
+	})
+}
+
+func TestTheSAIsBusyUntilItKnowsTheSubnet(t *testing.T) {
+	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
+		smtest.Check(t, rig.Up(rig.Open("leaf1"), sm.Config{}).Close())
+		port := rig.Open("leaf1")
+		port.OnSend(smtest.Lose)
+		rig.Manage(port, sm.Config{})
+		if _, err := mad.Query(t.Context(), rig.Client("node2"), mad.NodeRecord{}, 0); !errors.Is(err, mad.StatusBusy) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestTheSAKnowsAPortBeforeItIsActive(t *testing.T) {
+	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
+		smtest.Check(t, rig.SetLink("leaf3:1", false))
+		port, c := rig.Open("leaf1"), rig.Client("node2")
+		m := rig.Up(port, sm.Config{})
+		port.OnSend(func(d mad.Datagram) {
+			if d.Method() == mad.MethodSet && d.AttrID() == mad.AttrPortInfo {
+				smtest.Lose(d)
+			}
+		})
+		smtest.Check(t, rig.SetLink("leaf3:1", true))
+		synctest.Wait()
+		known := len(smtest.Must(mad.Query(t.Context(), c, mad.NodeRecord{}, 0))(t))
+		if phase := m.Status().Phase; known != 22 || phase != "activating ports" {
+			t.Errorf("%d node records while %s", known, phase)
 		}
 	})
 }

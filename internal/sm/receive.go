@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/ibex-fabric/ibex/internal/walk"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -87,8 +88,9 @@ func (m *Manager) fillSMInfo(data []byte) {
 	info.Encode(data)
 }
 
-// noteTrap asks for the sweep that a trap needs. Nodes hold traps back until they
-// have a manager, so a sweep sets off old news; a light sweep tells that from new.
+// noteTrap asks for the sweep that a trap needs. A node repeats a trap that had no
+// route, so a sweep that mends routes sets off old news. Where a trap may be that,
+// a light sweep decides.
 func (m *Manager) noteTrap(d mad.Datagram) {
 	var notice mad.Notice
 	notice.Decode(d.Data())
@@ -97,20 +99,23 @@ func (m *Manager) noteTrap(d mad.Datagram) {
 	}
 	m.cfg.Log.Debug("trap", "number", notice.Trap, "lid", notice.IssuerLID)
 	switch {
-	case notice.Trap == mad.TrapLinkChange && m.verifying,
-		notice.Trap == mad.TrapLocalChange && m.alreadyKnown(&notice):
+	case notice.Trap != mad.TrapLinkChange && notice.Trap != mad.TrapLocalChange:
+	case m.mayBeOld(&notice):
 		m.agenda.ask(lightSweep)
-	case notice.Trap == mad.TrapLinkChange, notice.Trap == mad.TrapLocalChange:
+	default:
 		m.agenda.ask(heavySweep)
 	}
 }
 
-func (m *Manager) alreadyKnown(notice *mad.Notice) bool {
+func (m *Manager) mayBeOld(notice *mad.Notice) bool {
+	var issuer *walk.Port
+	if m.current != nil {
+		issuer = m.current.PortByLID(notice.IssuerLID)
+	}
+	if notice.Trap == mad.TrapLinkChange {
+		return m.verifying || issuer != nil && issuer.Node.Cleared
+	}
 	var change mad.LocalChangeDetails
 	change.Decode(notice.Details[:])
-	if change.OtherChanges || m.current == nil {
-		return false
-	}
-	p := m.current.PortByLID(notice.IssuerLID)
-	return p != nil && m.current.Info(p).Capabilities == change.Capabilities
+	return issuer != nil && !change.OtherChanges && m.current.Info(issuer).Capabilities == change.Capabilities
 }

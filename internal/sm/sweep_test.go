@@ -14,7 +14,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/sm"
-	"github.com/ibex-fabric/ibex/internal/sm/smtest"
+	"github.com/ibex-fabric/ibex/internal/smtest"
 	"github.com/ibex-fabric/ibex/internal/testenv"
 	"github.com/ibex-fabric/ibex/mad"
 )
@@ -164,7 +164,7 @@ func TestWritesOnlyTheBlocksThatChange(t *testing.T) {
 		write := func() (written, same int) {
 			for _, d := range sent.take(mad.MethodSet) {
 				if d.AttrID() == mad.AttrLinearForwardingTable {
-					where := fmt.Sprint(smtest.Path(d), d.Modifier())
+					where := fmt.Sprint(mad.Route{Path: smtest.Path(d)}, d.Modifier())
 					if written++; blocks[where] == string(d.Data()) {
 						same++
 					}

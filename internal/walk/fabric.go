@@ -38,6 +38,8 @@ type Node struct {
 	Info        mad.NodeInfo
 	Description string
 	Switch      mad.SwitchInfo
+	// Cleared says that the walk cleared the switch's PortStateChange.
+	Cleared bool
 	// Ports is indexed by port number. Only a switch uses Ports[0].
 	Ports []Port
 	// Target is set on switches and on the local node.

@@ -151,6 +151,7 @@ func (w *walker) gotSwitch(r smp.Request, data []byte, err error) {
 	}
 	n.Switch.Decode(data)
 	if w.opts.ClearChanges && n.Switch.PortStateChange && r.Op == &w.getSwitch {
+		n.Cleared = true
 		w.Ask(w.window, p, &w.clearSwitch, 0)
 		return
 	}

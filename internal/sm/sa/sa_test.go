@@ -14,7 +14,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/sm"
-	"github.com/ibex-fabric/ibex/internal/sm/smtest"
+	"github.com/ibex-fabric/ibex/internal/smtest"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -281,7 +281,7 @@ func FuzzRequests(f *testing.F) {
 		&mad.PathRecord{SLID: 11, DLID: 12, MTU: ib.MTU256, Rate: 3},
 	} {
 		for _, mask := range []uint64{0, 1, uint64(byLIDs | byMTU | byRate)} {
-			f.Add(uint8(mask), uint16(like.AttrID()), uint32(0), mask, []byte(request(0, like, 0, 0).Data()))
+			f.Add(uint8(mask), uint16(like.AttrID()), uint32(0), mask, request(0, like, 0, 0).Data())
 		}
 	}
 	methods := []mad.Method{mad.MethodGet, mad.MethodGetTable, mad.MethodSet, mad.MethodDelete, mad.MethodGetTraceTable}
