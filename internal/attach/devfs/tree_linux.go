@@ -123,7 +123,7 @@ func (t *tree) openPort(c *fuse.Call, a adapter, number uint8) (*gsi.Port, error
 }
 
 func (t *tree) madClass() []fuse.Node {
-	nodes := t.eachPort(func(name string, issm bool, a adapter, number uint8) fuse.Node {
+	nodes := t.eachPort(func(name string, _ bool, a adapter, number uint8) fuse.Node {
 		return a.directory(name, a.constant("ibdev", a.name), a.constant("port", strconv.Itoa(int(number))))
 	})
 	return append(nodes, attribute("abi_version", func() (string, bool) { return strconv.Itoa(umadabi.Version), true }, nil))

@@ -85,8 +85,8 @@ func (c *Call) Nonblocking() bool { return c.Flags&unix.O_NONBLOCK != 0 }
 
 // Buffer returns n bytes of any content, valid until the reply is sent.
 func (c *Call) Buffer(n int) []byte {
-	if room := c.out[outHeaderSize:cap(c.out)]; n <= len(room) {
-		return room[:n]
+	if end := outHeaderSize + n; end <= cap(c.out) {
+		return c.out[outHeaderSize:end]
 	}
 	return make([]byte, n)
 }
