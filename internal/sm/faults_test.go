@@ -21,6 +21,14 @@ import (
 // timeout is all the tries of one request, at the defaults.
 const timeout = 800 * time.Millisecond
 
+// stride is the step through cases that come in hundreds.
+func stride() int {
+	if smtest.Race() {
+		return 11
+	}
+	return 1
+}
+
 func TestFollowsTraps(t *testing.T) {
 	for _, on := range []string{"leaf1", "node1"} {
 		onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
@@ -143,7 +151,7 @@ func TestASwitchThatRefusesItsTableCarriesNoTraffic(t *testing.T) {
 // atEverySMP runs a fault before the nth SMP of a manager's start, for every n.
 func atEverySMP(t *testing.T, prepare, fault func(*testing.T, *smtest.Rig), within time.Duration) {
 	t.Helper()
-	for n, struck := 1, true; struck && !t.Failed(); n++ {
+	for n, struck := 1, true; struck && !t.Failed(); n += stride() {
 		struck = false
 		onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
 			port, sent := rig.Open("leaf1"), 0
@@ -231,7 +239,7 @@ func TestATrapCutsShortTheWaitForAVanishedSwitch(t *testing.T) {
 }
 
 func TestConvergesWhenRequestsFail(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(20 / stride()) {
 		onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
 			port, random := rig.Open("node1"), rand.New(rand.NewPCG(seed, 0))
 			port.OnSend(func(d mad.Datagram) {
@@ -246,7 +254,7 @@ func TestConvergesWhenRequestsFail(t *testing.T) {
 }
 
 func TestSettlesAfterRandomFaults(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(40 / stride()) {
 		onCluster(t, "fattree:radix=4,levels=3", func(t *testing.T, rig *smtest.Rig) {
 			random, cfg := rand.New(rand.NewPCG(seed, 1)), sm.Config{LIDs: new(sm.LIDCache)}
 			port := rig.Open("leaf1")

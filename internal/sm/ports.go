@@ -18,7 +18,7 @@ const (
 )
 
 // configurePorts takes each port to Active in two Sets: the first carries all its
-// settings and arms it. A running port gets a Set only if a setting is wrong.
+// settings and arms it. A running port gets a Set only if an address is wrong.
 func (s *sweep) configurePorts() error {
 	// A host asks the SA for paths the moment that its port is active.
 	s.publish()
@@ -102,27 +102,35 @@ func (s *sweep) activePort(p *walk.Port) mad.PortInfo {
 	return want
 }
 
-// wantedPort returns p's PortInfo as it should be, and at least armed.
+// wantedPort returns p's PortInfo as it should be, and at least armed. Timeouts
+// and thresholds only go along with a Set that is needed anyway: some agents,
+// such as ibsim's, ignore them, and would be told again at every sweep.
 func (s *sweep) wantedPort(p *walk.Port) mad.PortInfo {
 	want := *s.net.Info(p)
 	if p.End() == p {
 		want.LID, want.LMC = s.net.LID(p), 0
 		want.SMLID, want.SMSL = s.net.LID(s.net.Local), 0
-		want.GIDPrefix, want.SubnetTimeout = s.net.Prefix, subnetTimeout
-	}
-	if p.Peer != nil {
-		want.LinkDownDefault = ib.PhysPolling
-		want.LocalPhysErrors, want.OverrunErrors = errorThreshold, errorThreshold
-		setQueueLimits(p, &want)
+		want.GIDPrefix = s.net.Prefix
 	}
 	if want.State == ib.PortInit && s.mayRun(p) {
 		want.State = ib.PortArmed
 		want.NeighborMTU, want.OperationalVLs = s.linkSettings(p)
 	}
+	if want != *s.net.Info(p) {
+		setLimits(p, &want)
+	}
 	return want
 }
 
-func setQueueLimits(p *walk.Port, want *mad.PortInfo) {
+func setLimits(p *walk.Port, want *mad.PortInfo) {
+	if p.End() == p {
+		want.SubnetTimeout = subnetTimeout
+	}
+	if p.Peer == nil {
+		return
+	}
+	want.LinkDownDefault = ib.PhysPolling
+	want.LocalPhysErrors, want.OverrunErrors = errorThreshold, errorThreshold
 	switch {
 	case p.Node.IsSwitch() && p.Peer.Node.IsSwitch():
 		want.HOQLife, want.VLStallCount = headOfQueueLife, vlStallCount

@@ -155,6 +155,22 @@ func TestAdoptsARunningSubnet(t *testing.T) {
 	})
 }
 
+func TestDoesNotRepeatSettingsThatAnAgentIgnores(t *testing.T) {
+	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
+		port := rig.Open("leaf1")
+		port.OnReceive(func(d mad.Datagram) {
+			smtest.Edit(d, func(info *mad.PortInfo) { info.SubnetTimeout, info.VLStallCount = 0, 0 })
+		})
+		m := rig.Up(port, sm.Config{})
+		sent := recordOf(port)
+		m.Sweep()
+		smtest.Check(t, m.WaitIdle(t.Context()))
+		if sets := sent.take(mad.MethodSet); len(sets) > 0 || m.Status().Sweeps != 2 {
+			t.Errorf("sweep %d wrote %v", m.Status().Sweeps, countByAttribute(sets))
+		}
+	})
+}
+
 func TestWritesOnlyTheBlocksThatChange(t *testing.T) {
 	onCluster(t, "fattree:radix=8,levels=3", func(t *testing.T, rig *smtest.Rig) {
 		port := rig.Open("leaf1")

@@ -3,7 +3,6 @@ package smp_test
 import (
 	"context"
 	"errors"
-	"runtime/debug"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -87,7 +86,7 @@ func TestResetDropsRequestsAndTheirResponses(t *testing.T) {
 }
 
 func TestARequestAllocatesNothing(t *testing.T) {
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if smtest.Race() {
 		t.Skip("under the race detector, pools drop buffers")
 	}
 	_, w, spine := open(t, smp.Config{})

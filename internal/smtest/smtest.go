@@ -4,6 +4,8 @@ package smtest
 
 import (
 	"context"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -39,6 +41,12 @@ func Check(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+// Race reports whether the race detector is on, which slows tests tenfold.
+func Race() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // A Rig is a cluster with no manager. All that it opens is closed with the test.
