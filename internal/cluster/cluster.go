@@ -31,7 +31,7 @@ type Config struct {
 	// Boot is how many hosts start at once, none if negative. Any other starts
 	// when it is first named.
 	Boot int
-	// Disabled names adapters that are disabled from the start.
+	// Disabled names adapters that are disabled when their hosts first boot.
 	Disabled []string
 	Log      *slog.Logger
 
@@ -84,16 +84,16 @@ func Start(t *topology.Topology, cfg Config) (*Cluster, error) {
 }
 
 func (c *Cluster) start() error {
+	all := c.names.Hosts()
+	first := slices.Clone(all[:min(len(all), max(0, cmp.Or(c.cfg.Boot, DefaultBoot)))])
 	for _, name := range c.cfg.Disabled {
-		_, adapter, err := c.adapter(name)
+		plan, adapter, err := c.adapter(name)
 		if err != nil {
 			return err
 		}
-		c.disabled[adapter.Node] = true
-		c.fabric.Node(adapter.Node).PowerOff()
+		c.disabled[adapter.Node], first = true, append(first, plan)
 	}
-	all := c.names.Hosts()
-	for _, plan := range all[:min(len(all), max(0, cmp.Or(c.cfg.Boot, DefaultBoot)))] {
+	for _, plan := range first {
 		if _, err := c.hostOf(plan); err != nil {
 			return err
 		}
