@@ -1,0 +1,197 @@
+package control
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/event"
+)
+
+// ErrNoCluster is the error of a client whose socket nothing serves.
+var ErrNoCluster = errors.New("no cluster is running")
+
+// A Client talks to the cluster behind a socket, on a new connection for each request.
+type Client struct{ Socket string }
+
+func (c Client) dial(ctx context.Context) (*net.UnixConn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.Socket)
+	switch {
+	case err == nil:
+		return conn.(*net.UnixConn), nil
+	case errors.Is(err, os.ErrPermission):
+		return nil, fmt.Errorf("only its owner may use the cluster at %s", c.Socket)
+	case errors.Is(err, os.ErrNotExist) || isRefused(err):
+		return nil, fmt.Errorf("%w at %s: start one with 'ibex up'", ErrNoCluster, c.Socket)
+	}
+	return nil, err
+}
+
+func newRequest(ctx context.Context, route string, query url.Values, body io.Reader) (*http.Request, error) {
+	method, path, _ := strings.Cut(route, " ")
+	return http.NewRequestWithContext(ctx, method, "http://ibex/v1/"+path+"?"+query.Encode(), body)
+}
+
+// open returns the body of a successful response.
+func (c Client) open(ctx context.Context, route string, query url.Values, body io.Reader) (io.ReadCloser, error) {
+	request, err := newRequest(ctx, route, query, body)
+	if err != nil {
+		return nil, err
+	}
+	transport := http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx) },
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, c.lost(ctx, err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, refusal(response)
+	}
+	return response.Body, nil
+}
+
+// lost explains a connection that broke.
+func (c Client) lost(ctx context.Context, err error) error {
+	var broken *net.OpError
+	if ctx.Err() == nil && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.As(err, &broken) && broken.Op != "dial") {
+		return fmt.Errorf("the cluster at %s went away: %w", c.Socket, err)
+	}
+	return err
+}
+
+func refusal(response *http.Response) error {
+	defer response.Body.Close()
+	var f failure
+	if json.NewDecoder(response.Body).Decode(&f) != nil || f.Error == "" {
+		return fmt.Errorf("the cluster answered %q: is it another version of ibex?", response.Status)
+	}
+	return errors.New(f.Error)
+}
+
+func call[T any](ctx context.Context, c Client, route string, query url.Values, body io.Reader) (T, error) {
+	var result T
+	response, err := c.open(ctx, route, query, body)
+	if err != nil {
+		return result, err
+	}
+	defer response.Close()
+	err = json.NewDecoder(response).Decode(&result)
+	return result, c.lost(ctx, err)
+}
+
+// Status sums the cluster up.
+func (c Client) Status(ctx context.Context) (cluster.Status, error) {
+	return call[cluster.Status](ctx, c, "GET status", nil, nil)
+}
+
+// HostStatus describes a host or a switch.
+func (c Client) HostStatus(ctx context.Context, name string) (cluster.HostStatus, error) {
+	return call[cluster.HostStatus](ctx, c, "GET status", url.Values{"name": {name}}, nil)
+}
+
+// Wait returns when the subnet has settled, or after timeout with the reason why not.
+func (c Client) Wait(ctx context.Context, timeout time.Duration) error {
+	_, err := call[struct{}](ctx, c, "GET wait", url.Values{"timeout": {timeout.String()}}, nil)
+	return err
+}
+
+// Discover walks the fabric from a host, or with no name from the first.
+func (c Client) Discover(ctx context.Context, host string) (Discovery, error) {
+	return call[Discovery](ctx, c, "GET discover", url.Values{"host": {host}}, nil)
+}
+
+// Trace reads a host's flight recorder, or with no name those of all that have started.
+func (c Client) Trace(ctx context.Context, host string) (Trace, error) {
+	return call[Trace](ctx, c, "GET trace", url.Values{"host": {host}}, nil)
+}
+
+// Down returns when the cluster is down and its socket is free.
+func (c Client) Down(ctx context.Context) error {
+	_, err := call[struct{}](ctx, c, "POST down", nil, nil)
+	return err
+}
+
+// Change does an action, such as "down", to a kind of thing, such as "link".
+func (c Client) Change(ctx context.Context, kind, action string, change Change) error {
+	body, err := json.Marshal(change)
+	if err == nil {
+		_, err = call[struct{}](ctx, c, "POST "+kind+"/"+action, nil, bytes.NewReader(body))
+	}
+	return err
+}
+
+// Events calls each with the events of a host, or with no name of all, until the
+// cluster goes down.
+func (c Client) Events(ctx context.Context, host string, each func(event.Event) error) error {
+	response, err := c.open(ctx, "GET events", url.Values{"host": {host}}, nil)
+	if err != nil {
+		return err
+	}
+	defer response.Close()
+	for decoder := json.NewDecoder(response); ; {
+		var line struct {
+			event.Event
+			failure
+		}
+		switch err := decoder.Decode(&line); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return c.lost(ctx, err)
+		case line.Error != "":
+			return errors.New(line.Error)
+		}
+		if err := each(line.Event); err != nil {
+			return err
+		}
+	}
+}
+
+// Attach returns a connection for attach.Exec to a host, or with no name to the first.
+func (c Client) Attach(ctx context.Context, host string) (*net.UnixConn, error) {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	if err := upgrade(ctx, conn, host); err != nil {
+		conn.Close()
+		return nil, c.lost(ctx, err)
+	}
+	return conn, nil
+}
+
+func upgrade(ctx context.Context, conn net.Conn, host string) error {
+	request, err := newRequest(ctx, "POST attach", url.Values{"host": {host}}, nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Connection", "Upgrade")
+	request.Header.Set("Upgrade", attachProtocol)
+	if err := request.Write(conn); err != nil {
+		return err
+	}
+	// Reading no further than upgraded leaves what follows it in the connection.
+	head := &io.LimitedReader{R: conn, N: int64(len(upgraded))}
+	response, err := http.ReadResponse(bufio.NewReader(io.MultiReader(head, conn)), request)
+	if err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusSwitchingProtocols {
+		return refusal(response)
+	}
+	return response.Body.Close()
+}

@@ -1,0 +1,170 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/ibex-fabric/ibex/discover"
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/logs"
+	"github.com/ibex-fabric/ibex/internal/names"
+)
+
+// A Change is the body of a request that changes one thing.
+type Change struct {
+	// Name is the port, switch, adapter or host.
+	Name string `json:"name"`
+	// Parallel takes a host's adapters down all at once.
+	Parallel bool `json:"parallel,omitempty"`
+}
+
+// A Discovery is a fabric as MADs found it.
+type Discovery struct {
+	// Topology is in ibnetdiscover's format.
+	Topology string   `json:"topology"`
+	Warnings []string `json:"warnings"`
+}
+
+// A Trace is what flight recorders hold, as text for people.
+type Trace struct {
+	Trace string `json:"trace"`
+}
+
+type failure struct {
+	Error string `json:"error"`
+}
+
+const maxBody = 64 << 10
+
+var errBadRequest = errors.New("bad request")
+
+func (s *Server) routes() http.Handler {
+	mux, c := http.NewServeMux(), s.cluster
+	handle := func(pattern string, answer func(*http.Request) (any, error)) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			logs.Control.Of(s.log).Debug("request", "route", pattern)
+			result, err := answer(r)
+			respond(w, result, err)
+		})
+	}
+	change := func(what string, do func(context.Context, Change) error) {
+		handle("POST /v1/"+what, func(r *http.Request) (any, error) {
+			var body Change
+			decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBody))
+			decoder.DisallowUnknownFields()
+			if err := decoder.Decode(&body); err != nil {
+				return nil, fmt.Errorf("%w: %w", errBadRequest, err)
+			}
+			return struct{}{}, do(r.Context(), body)
+		})
+	}
+
+	handle("GET /v1/status", s.status)
+	handle("GET /v1/wait", s.wait)
+	handle("GET /v1/discover", s.discover)
+	handle("GET /v1/trace", s.trace)
+	mux.HandleFunc("GET /v1/events", s.events)
+	mux.HandleFunc("POST /v1/attach", s.attach)
+	handle("POST /v1/down", func(*http.Request) (any, error) {
+		s.shutDown()
+		return struct{}{}, nil
+	})
+	change("link/up", func(_ context.Context, b Change) error { return c.SetLink(b.Name, true) })
+	change("link/down", func(_ context.Context, b Change) error { return c.SetLink(b.Name, false) })
+	change("switch/on", func(ctx context.Context, b Change) error { return c.SetSwitch(ctx, b.Name, true) })
+	change("switch/off", func(ctx context.Context, b Change) error { return c.SetSwitch(ctx, b.Name, false) })
+	for _, a := range []host.Action{host.Disable, host.Enable, host.Unplug, host.Plug} {
+		change("hca/"+string(a), func(ctx context.Context, b Change) error { return c.ChangeAdapter(ctx, a, b.Name) })
+	}
+	for _, a := range []host.Action{host.Sleep, host.Wake, host.Shutdown, host.Boot, host.Reboot} {
+		change("host/"+string(a), func(ctx context.Context, b Change) error { return c.ChangeHost(ctx, a, b.Name, b.Parallel) })
+	}
+	return mux
+}
+
+func respond(w http.ResponseWriter, result any, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientTimeout))
+	if err != nil {
+		w.WriteHeader(statusOf(err))
+		result = failure{err.Error()}
+	}
+	_ = json.NewEncoder(w).Encode(result) // the client may be gone
+}
+
+func statusOf(err error) int {
+	switch {
+	case errors.Is(err, errBadRequest):
+		return http.StatusBadRequest
+	case errors.Is(err, names.ErrUnknown):
+		return http.StatusNotFound
+	case errors.Is(err, host.ErrClosed), errors.Is(err, host.ErrBusy), errors.Is(err, context.DeadlineExceeded):
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusConflict
+}
+
+func (s *Server) status(r *http.Request) (any, error) {
+	if r.URL.Query().Has("name") {
+		return s.cluster.HostStatus(r.FormValue("name"))
+	}
+	return s.cluster.Status(), nil
+}
+
+func (s *Server) wait(r *http.Request) (any, error) {
+	ctx := r.Context()
+	if text := r.FormValue("timeout"); text != "" {
+		timeout, err := time.ParseDuration(text)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", errBadRequest, err)
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	return struct{}{}, s.cluster.Wait(ctx)
+}
+
+func (s *Server) discover(r *http.Request) (any, error) {
+	h, err := s.cluster.Host(r.FormValue("host"))
+	if err != nil {
+		return nil, err
+	}
+	port, err := h.OpenPort("", 0, "ibex discover")
+	if err != nil {
+		return nil, err
+	}
+	defer port.Close()
+	result := Discovery{Warnings: []string{}}
+	found, err := discover.Walk(r.Context(), port, discover.Options{
+		Warn: func(err error) { result.Warnings = append(result.Warnings, err.Error()) },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("discover from %s: %w", h.Name(), err)
+	}
+	var text strings.Builder
+	_, err = found.WriteTo(&text)
+	result.Topology = text.String()
+	return result, err
+}
+
+func (s *Server) trace(r *http.Request) (any, error) {
+	hosts := s.cluster.Started()
+	if name := r.FormValue("host"); name != "" {
+		h, err := s.cluster.Host(name)
+		if err != nil {
+			return nil, err
+		}
+		hosts = []*host.Host{h}
+	}
+	var parts []string
+	for _, h := range hosts {
+		parts = append(parts, h.Recorder().String())
+	}
+	return Trace{strings.Join(parts, "\n")}, nil
+}
