@@ -1,0 +1,108 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/control"
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/logs"
+)
+
+// clusterFlags are those that up and run share.
+type clusterFlags struct {
+	topologyFlags
+	manager   managerFlag
+	managerOn string
+	boot      bootFlag
+	disabled  []string
+	grace     time.Duration
+	levels    logs.Levels
+}
+
+func (f *clusterFlags) register(cmd *cobra.Command) {
+	f.topologyFlags.register(cmd)
+	f.manager, f.boot = "builtin", cluster.DefaultBoot
+	flags := cmd.Flags()
+	flags.Var(&f.manager, "sm", "the subnet manager; with none, run your own under 'ibex exec'")
+	flags.StringVar(&f.managerOn, "sm-on", "", "run the built-in manager on `NODE` (default: the best connected switch)")
+	flags.Var(&f.boot, "boot", "how many hosts start at once; the others start when first named")
+	flags.StringArrayVar(&f.disabled, "disable", nil, "boot with the adapter `HOST/DEVICE` disabled (repeatable)")
+	flags.DurationVar(&f.grace, "grace", host.DefaultGrace, "how long an orderly removal waits for clients")
+	flags.Var(&f.levels, "log-level", "debug, info, warn or error, for all or by layer (fabric, host, sm, attach, control), as in warn,sm=debug")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if f.manager == "none" && f.managerOn != "" {
+			return errors.New("--sm-on places the built-in manager, which --sm none leaves out")
+		}
+		return nil
+	}
+}
+
+// A daemon is a cluster and its control socket.
+type daemon struct {
+	*control.Server
+	cluster *cluster.Cluster
+}
+
+// start makes the socket first, so that a clash is known at once and early
+// clients wait in its queue.
+func (f *clusterFlags) start(spec, socket string) (daemon, error) {
+	listener, err := control.Listen(socket)
+	if err != nil {
+		return daemon{}, err
+	}
+	log := f.levels.Logger(os.Stderr)
+	cfg := cluster.Config{
+		NoManager: f.manager == "none", ManagerOn: f.managerOn, Boot: int(f.boot), Disabled: f.disabled, Log: log,
+		Host: host.Config{Grace: max(f.grace, 1), Alarms: os.Stderr},
+	}
+	if f.boot == 0 {
+		cfg.Boot = -1
+	}
+	var c *cluster.Cluster
+	t, err := f.load(spec)
+	if err == nil {
+		c, err = cluster.Start(t, cfg)
+	}
+	if err != nil {
+		listener.Close()
+		return daemon{}, err
+	}
+	return daemon{control.Serve(listener, c, log), c}, nil
+}
+
+type managerFlag string
+
+func (m *managerFlag) String() string { return string(*m) }
+func (*managerFlag) Type() string     { return "builtin|none" }
+
+func (m *managerFlag) Set(text string) error {
+	if text != "builtin" && text != "none" {
+		return errors.New("want builtin or none")
+	}
+	*m = managerFlag(text)
+	return nil
+}
+
+type bootFlag int
+
+func (b *bootFlag) String() string { return strconv.Itoa(int(*b)) }
+func (*bootFlag) Type() string     { return "N|all" }
+
+func (b *bootFlag) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	switch {
+	case text == "all":
+		n = math.MaxInt
+	case err != nil || n < 0:
+		return errors.New("want a number of hosts, or all")
+	}
+	*b = bootFlag(n)
+	return nil
+}

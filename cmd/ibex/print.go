@@ -1,0 +1,84 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+func jsonFlag(cmd *cobra.Command, set *bool) {
+	cmd.Flags().BoolVar(set, "json", false, "print JSON")
+}
+
+// show prints a result as JSON, or as text whose tabs make columns.
+func show[T any](result T, asJSON bool, text func(io.Writer, T)) error {
+	if asJSON {
+		encoder := json.NewEncoder(os.Stdout)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(result)
+	}
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	text(w, result)
+	return w.Flush()
+}
+
+// printable keeps what a file or a node said from steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '\n' || r == '\t' || unicode.IsPrint(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, text)
+}
+
+func warn(text string) { fmt.Fprintln(os.Stderr, "ibex: warning:", printable(text)) }
+
+// count gives "1 switch" or "2 switches".
+func count(n int, noun string) string {
+	switch {
+	case n == 1:
+	case strings.HasSuffix(noun, "ch"):
+		noun += "es"
+	default:
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}
+
+func describeCounts(c topology.Counts) string {
+	parts := []string{count(c.Switches, "switch"), count(c.Adapters, "adapter")}
+	if c.Routers > 0 {
+		parts = append(parts, count(c.Routers, "router"))
+	}
+	return strings.Join(append(parts, count(c.Hosts, "host"), count(c.Links, "cable")), ", ")
+}
+
+// orDash fills an empty cell.
+func orDash[T comparable](v T) any {
+	var zero T
+	if v == zero {
+		return "-"
+	}
+	return v
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:=@+-]+$`)
+
+// shellWord quotes text, if need be, so that a suggested command can be pasted.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+	"golang.org/x/term"
+)
+
+// A progress says how far some work has come.
+type progress struct {
+	step        string
+	done, total int
+}
+
+// withProgress runs work, and draws what report says while it lasts, if that is
+// long enough to notice and standard error is a terminal.
+func withProgress(report func() progress, work func() error) error {
+	if !term.IsTerminal(int(os.Stderr.Fd())) {
+		return work()
+	}
+	outcome := make(chan error, 1)
+	go func() { outcome <- work() }()
+	select {
+	case err := <-outcome:
+		return err
+	case <-time.After(300 * time.Millisecond):
+	}
+
+	var step atomic.Value
+	step.Store("")
+	bars := mpb.New(mpb.WithOutput(os.Stderr), mpb.WithWidth(40))
+	defer bars.Wait()
+	bar := bars.AddBar(0,
+		mpb.PrependDecorators(decor.Any(func(decor.Statistics) string { return step.Load().(string) }, decor.WC{W: 28, C: decor.DindentRight})),
+		mpb.AppendDecorators(decor.CountersNoUnit("%d/%d")))
+	defer bar.Abort(true)
+	for tick := time.Tick(100 * time.Millisecond); ; {
+		p := report()
+		step.Store(p.step)
+		bar.SetTotal(int64(p.total), false)
+		bar.SetCurrent(int64(p.done))
+		select {
+		case err := <-outcome:
+			return err
+		case <-tick:
+		}
+	}
+}
+
+// settle waits for the daemon's subnet, and shows the manager's progress.
+func (d daemon) settle(ctx context.Context) error {
+	return withProgress(func() progress {
+		if s, busy := d.cluster.Progress(); busy && s.Phase != "" {
+			return progress{s.Phase, s.Done, s.Total}
+		}
+		return progress{step: "checking the subnet"}
+	}, func() error { return d.cluster.Wait(ctx) })
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/control"
+)
+
+func statusCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "status [NAME]",
+		Short:   "Show the cluster, or one host or switch",
+		Long:    "Show the cluster and what is down in it, or the ports of one host or switch and\nwhy any is not Active.",
+		Example: "  ibex status\n  ibex status node1\n  ibex status leaf1 --json",
+		Args:    takes(0, 1),
+		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
+			if len(args) == 1 {
+				status, err := c.HostStatus(ctx, args[0])
+				if err != nil {
+					return err
+				}
+				return show(status, asJSON, printHostStatus)
+			}
+			status, err := c.Status(ctx)
+			if err != nil {
+				return err
+			}
+			return show(status, asJSON, printStatus)
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func printStatus(w io.Writer, s cluster.Status) {
+	fmt.Fprintf(w, "Cluster\t%s\n", describeCounts(s.Counts))
+	fmt.Fprintf(w, "Hosts\t%d of %d started\n", s.StartedHosts, s.Hosts)
+	fmt.Fprintf(w, "Links\t%d active, %d waiting for a manager, %d down\n", s.ActiveLinks, s.Links-s.ActiveLinks-len(s.DownLinks), len(s.DownLinks))
+	listed(w, "Manager", s.Managers, describeManager)
+	switch {
+	case len(s.Managers) == 0:
+		fmt.Fprintln(w, "Manager\tnone")
+	case s.Settled:
+		fmt.Fprintln(w, "Subnet\tsettled")
+	default:
+		fmt.Fprintf(w, "Subnet\tnot settled: %s\n", s.Unsettled)
+	}
+	listed(w, "Absent", s.Absent, func(n cluster.NodeStatus) string { return n.Name + " is " + string(n.State) })
+	listed(w, "Down", s.DownLinks, func(p cluster.PortStatus) string { return p.Name + " to " + p.Peer + ": " + p.Why })
+}
+
+// listed prints the first items of a list under one label.
+func listed[T any](w io.Writer, label string, items []T, describe func(T) string) {
+	const most = 20
+	for _, item := range items[:min(len(items), most)] {
+		fmt.Fprintf(w, "%s\t%s\n", label, describe(item))
+		label = ""
+	}
+	if len(items) > most {
+		fmt.Fprintf(w, "\tand %d more, which --json lists\n", len(items)-most)
+	}
+}
+
+func describeManager(m cluster.ManagerStatus) string {
+	text := fmt.Sprintf("on %s, LID %v", m.Port, m.LID)
+	if m.BuiltIn {
+		text = fmt.Sprintf("built-in, %s, %s, after %s", text, m.State, count(m.Sweeps, "sweep"))
+	}
+	if m.Error != "" {
+		text += ": " + printable(strings.ReplaceAll(m.Error, "\n", "; "))
+	}
+	return text
+}
+
+func printHostStatus(w io.Writer, s cluster.HostStatus) {
+	fmt.Fprintf(w, "%s is %s\n", s.Name, s.Power)
+	for _, n := range s.Nodes {
+		fmt.Fprintf(w, "\n%s: %v %v %q, %s\n", n.Device, n.Type, n.GUID, n.Description, n.State)
+		fmt.Fprintln(w, "  PORT\tSTATE\tLINK\tLID\tSM LID\tPEER\tNOTE")
+		for _, p := range n.Ports {
+			if n.Type == ib.Switch && p.Port != 0 && p.Peer == "" {
+				continue
+			}
+			fmt.Fprintf(w, "  %d\t%v\t%v\t%v\t%v\t%v\t%v\n", p.Port, p.State, orDash(p.Link), orDash(p.LID), orDash(p.SMLID), orDash(p.Peer), orDash(p.Why))
+		}
+	}
+}

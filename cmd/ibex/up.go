@@ -1,0 +1,137 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/internal/control"
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+const defaultTopologyHelp = `
+With none: 4 leaves, 2 spines and 8 hosts of two adapters each, at NDR.`
+
+func upCommand() *cobra.Command {
+	var flags clusterFlags
+	cmd := &cobra.Command{
+		Use:     "up [TOPOLOGY]",
+		Short:   "Run a cluster until a signal or 'ibex down'",
+		Long:    "Run a cluster until a signal or 'ibex down'.\n\n" + topologyHelp + defaultTopologyHelp,
+		Example: "  ibex up\n  ibex up cluster.topo &\n  ibex up fattree:radix=20,levels=3 --sm none",
+		Args:    takes(0, 1),
+		RunE: does(func(cmd *cobra.Command, args []string) error {
+			socket, err := control.Socket(socketFlag(cmd))
+			if err != nil {
+				return err
+			}
+			began := time.Now()
+			d, err := flags.start(optional(args), socket)
+			if err != nil {
+				return err
+			}
+			defer d.Close()
+			// Until now a signal simply ended the process, which may have been waiting for standard input.
+			ctx, stop := untilSignal(cmd.Context())
+			defer stop()
+			if err := d.settle(ctx); err != nil {
+				if ctx.Err() != nil || errors.Is(err, host.ErrClosed) {
+					return nil
+				}
+				return err
+			}
+			if err := d.welcome(time.Since(began), socketFlag(cmd)); err != nil {
+				return err
+			}
+			select {
+			case <-ctx.Done():
+			case <-d.Down():
+			}
+			return nil
+		}),
+	}
+	flags.register(cmd)
+	return cmd
+}
+
+// welcome shows what is running, and what to try with this very topology.
+func (d daemon) welcome(took time.Duration, socket string) error {
+	status := d.cluster.Status()
+	if err := show(status, false, printStatus); err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "\nUp in %v. In another terminal, try:\n\n", took.Round(time.Millisecond))
+	try := func(format string, args ...any) { fmt.Fprintf(os.Stderr, "    "+format+"\n", args...) }
+	if socket != "" {
+		try("export %s=%s", control.SocketVariable, shellWord(socket))
+	}
+	if hosts := d.cluster.Names().Hosts(); len(hosts) > 0 {
+		first := hosts[0]
+		if len(status.Managers) == 0 {
+			try("ibex exec %s -- opensm", first.Name)
+		}
+		try("ibex exec %s -- ibstat", first.Name)
+		try("ibex exec %s -- iblinkinfo", first.Name)
+		if port := firstCabledPort(first.Adapters[0].Node); port != 0 {
+			try("ibex link down %s", shellWord(fmt.Sprintf("%s:%d", d.cluster.Names().Name(first.Adapters[0].Node), port)))
+		}
+		try("ibex status %s", first.Name)
+	}
+	try("ibex down")
+	return nil
+}
+
+func firstCabledPort(n *topology.Node) int {
+	for number, p := range n.Ports {
+		if p.Peer != nil {
+			return number
+		}
+	}
+	return 0
+}
+
+func downCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "down",
+		Short:   "Shut the cluster down",
+		Long:    "Shut every host down, end the programs on them, and stop the cluster.",
+		Example: "  ibex down",
+		Args:    takes(0, 0),
+		RunE:    asks(func(ctx context.Context, c control.Client, _ []string) error { return c.Down(ctx) }),
+	}
+}
+
+// startupGrace lets "ibex up & ibex wait" work, though the socket is not there yet.
+const startupGrace = 3 * time.Second
+
+func waitCommand() *cobra.Command {
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "wait",
+		Short: "Wait until the subnet has settled",
+		Long: `Wait until the subnet has settled: no trap is pending, and every port that a
+manager can reach is Active and routed. This judges by the fabric's own state,
+with any manager, and never forces a sweep. With no manager it returns at once.`,
+		Example: "  ibex link down leaf1:5 && ibex wait --timeout 10s",
+		Args:    takes(0, 0),
+		RunE: asks(func(ctx context.Context, c control.Client, _ []string) error {
+			for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+				err := c.Wait(ctx, timeout-time.Since(began))
+				if !errors.Is(err, control.ErrNoCluster) || time.Since(began) > min(timeout, startupGrace) {
+					return err
+				}
+			}
+		}),
+	}
+	timeoutFlag(cmd, &timeout)
+	return cmd
+}
+
+func timeoutFlag(cmd *cobra.Command, timeout *time.Duration) {
+	cmd.Flags().DurationVar(timeout, "timeout", 2*time.Minute, "how long the subnet may take to settle")
+}

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/internal/control"
+	"github.com/ibex-fabric/ibex/internal/event"
+)
+
+func eventsCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "events [HOST]",
+		Short: "Follow what happens to adapters and their ports",
+		Long: `Follow what happens to the adapters and ports of one host, or of all that have
+started, until the cluster goes down. The present state comes first.`,
+		Example: "  ibex events\n  ibex events node1 --json",
+		Args:    takes(0, 1),
+		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
+			ctx, stop := untilSignal(ctx)
+			defer stop()
+			write := printEvent
+			if asJSON {
+				write = func(e event.Event) error { return json.NewEncoder(os.Stdout).Encode(e) }
+			}
+			if err := c.Events(ctx, optional(args), write); ctx.Err() == nil {
+				return err
+			}
+			return nil
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func printEvent(e event.Event) error {
+	note := ""
+	if e.Replayed {
+		note = " (present state)"
+	}
+	_, err := fmt.Printf("%s %s %v%s\n", e.Time.Local().Format("15:04:05.000"), e.Host, e, note)
+	return err
+}
+
+func traceCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "trace [HOST]",
+		Short: "Print a host's flight recorder",
+		Long: `Print the flight recorder of one host, or of all that have started: the tree of
+live objects and who holds each, then the last steps, events and MADs.`,
+		Example: "  ibex trace node1",
+		Args:    takes(0, 1),
+		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
+			trace, err := c.Trace(ctx, optional(args))
+			if err == nil {
+				_, err = fmt.Print(printable(trace.Trace))
+			}
+			return err
+		}),
+	}
+}
