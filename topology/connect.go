@@ -3,6 +3,7 @@ package topology
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/ibex-fabric/ibex/ib"
 )
@@ -27,6 +28,9 @@ func (e *cableEnd) ref() PortRef { return PortRef{e.from.Node, e.port} }
 func (p *parser) addEnd(end cableEnd) error {
 	if first := p.endAt(end.from, end.port); first != nil {
 		return fmt.Errorf("%s is used twice: first on line %d", end.ref().label(), first.line)
+	}
+	if len(p.ends) == cap(p.ends) { // append grows a long slice by too little, and copying dominates
+		p.ends = slices.Grow(p.ends, len(p.ends))
 	}
 	p.ends = append(p.ends, end)
 	end.from.ends[end.port] = int32(len(p.ends))

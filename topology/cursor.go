@@ -33,8 +33,9 @@ func trimLeft(s string) string {
 	return strings.TrimLeftFunc(s, isSpace)
 }
 
+// hasPrefixFold is called several times for each token, and the first byte mostly settles it.
 func hasPrefixFold(s, prefix string) bool {
-	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
+	return len(s) >= len(prefix) && (prefix == "" || s[0]|0x20 == prefix[0]|0x20 && strings.EqualFold(s[:len(prefix)], prefix))
 }
 
 // span returns how many bytes at the start of s are of a class.

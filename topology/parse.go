@@ -19,7 +19,7 @@ import (
 // What the text leaves out is filled in, so the result passes
 // [Topology.Validate]. An error is an [*Error].
 func Parse(r io.Reader, name string, opts Options) (*Topology, error) {
-	p := &parser{file: name, opts: opts, lines: newLineReader(r), byID: map[string]*record{}}
+	p := &parser{file: name, opts: opts, lines: newLineReader(r), byID: map[string]*record{}, links: map[string]ib.Link{}}
 	if err := p.readLines(); err != nil {
 		return nil, err
 	}
@@ -59,6 +59,7 @@ type parser struct {
 
 	current  *record // whose ports the next lines list
 	settings settings
+	links    map[string]ib.Link // a file repeats a few spellings many thousand times
 }
 
 // A record is a node, and what the file said of it where.
@@ -163,10 +164,17 @@ var damagedRecord = regexp.MustCompile(`(?i)` + strings.Join([]string{
 	`\b(SW|CA|RT)\s+\d+\s+\d+\s+0x[0-9a-f]{16}`, // a line of ibnetdiscover -p
 }, "|"))
 
+// wrappedTail matches the end of a record on a line of its own. What is left
+// above it would pass for a record with no speed, or with another LID.
+var wrappedTail = regexp.MustCompile(`(?i)(^|\d\s+)\d+x[a-z]DR(10)?(\s+[swve]=\d+)*\s*$|\blmc\s+\d\s*$`)
+
 // checkNoise refuses to skip what may be a record.
 func checkNoise(line string) error {
 	if damagedRecord.MatchString(line) {
 		return fmt.Errorf("%s looks like a record, but does not start as one: want Switch, Ca, Hca, Rt, [PORT] or a setting such as caguid= first", excerpt(line))
+	}
+	if wrappedTail.MatchString(line) {
+		return fmt.Errorf("%s looks like the end of a record that was wrapped: join it to the line above", excerpt(line))
 	}
 	return nil
 }

@@ -66,6 +66,8 @@ var afterBareDescription = regexp.MustCompile(`(?i)(^|\s+)((base|enhanced)\s+por
 
 func readDescription(n *Node, c *cursor) string {
 	switch {
+	case c.rest == "":
+		return n.ID
 	case c.at('"') && n.Type == ib.Switch:
 		return c.description("base", "enhanced")
 	case c.at('"'):
@@ -154,12 +156,12 @@ func (p *parser) readPortComment(c *cursor, own *Port, end *cableEnd) {
 		end.peerLID = c.lid()
 		if c.rest != "" && !c.at('#') && !atLinkOption(c) {
 			// The codes that -f adds repeat this, less exactly.
-			end.link = readLink(c)
+			end.link = p.readLink(c)
 			return
 		}
 	}
 	if c.atDigit() && bareLink.MatchString(c.rest) {
-		end.link = readLink(c)
+		end.link = p.readLink(c)
 		return
 	}
 	for c.rest != "" { // ibsim finds its options in a remark too
@@ -172,18 +174,23 @@ func (p *parser) readPortComment(c *cursor, own *Port, end *cableEnd) {
 var bareLink = regexp.MustCompile(`^(?i)\d+x([a-z?]|\s+[a-z]DR)`)
 
 // readLink reads "4xHDR" or "4x HDR".
-func readLink(c *cursor) ib.Link {
+func (p *parser) readLink(c *cursor) ib.Link {
 	text := c.word()
 	if strings.HasSuffix(text, "x") || strings.HasSuffix(text, "X") {
 		text += c.word()
 	}
 	text = strings.TrimRight(text, ",;.")
+	if link, seen := p.links[text]; seen {
+		return link
+	}
 	link, err := ib.ParseLink(text[:min(len(text), 20)])
 	switch {
 	case strings.Contains(text, "??"):
 		c.fail(fmt.Errorf("unknown width or speed %s: ibnetdiscover prints that for a link newer than itself; write the true one, such as 4xNDR", excerpt(text)))
 	case err != nil:
 		c.fail(err)
+	default:
+		p.links[text] = link
 	}
 	return link
 }

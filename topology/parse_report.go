@@ -56,7 +56,7 @@ func (p *parser) readReportLine(kind ib.NodeType, c *cursor) error {
 		_, err := p.reportedNode(own, description)
 		return err
 	}
-	link := readLink(&atLink)
+	link := p.readLink(&atLink)
 	peerKind, ok := reportKinds[strings.ToLower(c.rest[:span(c.rest, isLetter)])]
 	if !ok {
 		c.want("SW, CA or RT")

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -102,6 +103,35 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestDamageIsNeverSilent(t *testing.T) {
+	for _, name := range labFiles {
+		text := fixture(t, name)
+		want := cables(parse(t, text))
+		check := func(damaged string) {
+			if topo, warnings, err := tryParse(damaged, false); err == nil && warnings == nil {
+				same(t, cables(topo), want)
+			}
+		}
+		for width := 20; width < 130; width++ {
+			check(regexp.MustCompile(fmt.Sprintf(`.{%d}`, width)).ReplaceAllString(text, "$0\n"))
+		}
+		// A cut may leave a whole, smaller fabric, but never a different cable.
+		for end := range len(text) {
+			if topo, warnings, err := tryParse(text[:end], false); err == nil && warnings == nil {
+				for _, c := range cables(topo) {
+					if !slices.Contains(want, c) {
+						t.Fatalf("%s, cut after %d bytes, has the cable %s", name, end, c)
+					}
+				}
+			}
+		}
+		lines := strings.SplitAfter(text, "\n")
+		for i := range lines {
+			check(strings.Join(lines[:i], "") + strings.Join(lines[i+1:], ""))
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	const (
 		sw     = "Switch 4 \"s\"\n"
@@ -162,6 +192,10 @@ func TestRefusals(t *testing.T) {
 		{sw + `@[1] "uplink"`, "f:2: ibsim's aliases"},
 		{sw + `[1] "@uplink"`, "f:2: ibsim's aliases"},
 		{sw + "# ibex-note: description xyz", "f:2: want a description"},
+		{"# ibex-note: description 41", "f:1: a note without a node"},
+		{"SW 1 1 0x0 4x SDR 'a'", "f:1: a port's GUID cannot be 0"},
+		{pair + "[1] \"h\"[1] # \"h\" lid 1\n2 4xHDR", `f:4: "2 4xHDR" looks like the end of a record`},
+		{"Switch 4 \"s\" # \"s\" base port 0 lid 1\n2 lmc 0", `f:2: "2 lmc 0" looks like the end of a record`},
 		{"SW 12", "f:1: want the port number"},
 		{report + "4x HDR", "f:1: want a description in single quotes"},
 		{report + "4x ??? - CA 2 1 0x2 ( 'a' - 'b' )", "f:1: unknown width or speed"},
@@ -195,6 +229,7 @@ func TestDoubtfulFiles(t *testing.T) {
 		{cable(` # "h" lid 0 4xHDR s=4 w=2 v=4 e=4`, " e=7 s=7"), "4xHDR", ""},
 		{cable(" w=17", " # slow: s=2"), "2xDDR", ""},
 		{"extspeed=3\nspeed=1\nwidth=1\n" + cable("", ""), "1xEDR", ""},
+		{"extspeed=2\n" + cable(" e=0 v=4", " e=0"), "4xQDR", ""},
 		{cable(" w=4", ""), "8xSDR", "f:2: the mask of widths 4 means 8x"},
 		{cable(" # 4xHDR", " # 4xEDR"), "4xEDR", `f:2: the cable in port 1 of "s" is 4xHDR here and 4xEDR on line 4: the slower, 4xEDR, holds`},
 		{cable(" # 1xEDR", " # 4xQDR"), "1xEDR", "the slower, 1xEDR, holds"},
@@ -289,6 +324,11 @@ func TestJoinedDumpsOfTwoSubnets(t *testing.T) {
 	topo := parse(t, dump(1)+dump(2))
 	same(t, cables(topo), []string{"h:1 - s1:1 4xSDR", "h:2 - s2:1 4xSDR"})
 	same(t, len(topo.Subnets()), 2)
+
+	_, warnings, _ := tryParse(dump(1)+strings.Replace(dump(2), `Ca 2 "h"`, `Ca 2 "h" # "renamed"`, 1), false)
+	contains(t, warnings, `f:13: "h" is described as "renamed" here and as "h" on line 6`)
+	_, _, err := tryParse(dump(1)+"caguid=0x10\nCa 2 \"h\"\n[1] \"s1\"[1]", false)
+	contains(t, err, `f:10: port 1 of "h" is used twice: first on line 7`)
 }
 
 // An endless reader repeats lines for ever, so only a limit ends the parse.

@@ -1,5 +1,6 @@
 // Package topology is the graph of a fabric: its nodes and cables. It reads and
-// writes the text of ibnetdiscover, and generates common shapes.
+// writes the text of ibnetdiscover, and generates common shapes. [Load] is the
+// way in; a graph built by hand should pass [Topology.Validate].
 package topology
 
 import (
@@ -41,7 +42,8 @@ type Port struct {
 	GUID ib.GUID
 	LID  ib.LID
 	LMC  uint8
-	// Peer is the node at the other end, or nil if there is no cable.
+	// Peer is the node at the other end, or nil if there is no cable. It may be
+	// this node, and for a loopback plug this very port.
 	Peer     *Node
 	PeerPort uint8
 	// Link is the same at both ends of a cable.
