@@ -37,7 +37,7 @@ func Available() error { return sandbox.Probe(mounts) }
 //
 // exit is the command's status, or 128+N if signal N ended it. If it cannot be
 // started, exit is 127 or 126, after a message on standard error. An error says why
-// the command was cut short, or why it was never tried; then exit is 1.
+// the command was cut short or never tried; exit holds then too, and is not 0.
 func Exec(conn *net.UnixConn, cmd Command) (exit int, err error) {
 	if cmd.Env == nil {
 		cmd.Env = os.Environ()

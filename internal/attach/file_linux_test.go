@@ -215,14 +215,18 @@ func block[T any](t *testing.T, call func() T) (thread int, result <-chan T) {
 		results <- call()
 	}()
 	thread = <-threads
-	eventually(t, "the call blocks", func() bool {
+	asleep := func() bool {
 		text, _ := os.ReadFile(fmt.Sprintf("/proc/self/task/%d/syscall", thread))
 		number, _, _ := strings.Cut(string(text), " ")
 		n, err := strconv.Atoi(number)
 		return err == nil && (n == unix.SYS_READ || n == unix.SYS_PPOLL || n == unix.SYS_OPENAT)
-	})
-	// Requests are served in order, so the call's has been seen once this is answered.
-	_, _ = os.Stat("/dev/infiniband/none")
+	}
+	// Requests are served in order, so the thread's has been seen once a later one is
+	// answered. An open makes a lookup first.
+	for range 2 {
+		eventually(t, "the call blocks", asleep)
+		_, _ = os.Stat("/dev/infiniband/none")
+	}
 	if len(results) > 0 {
 		t.Fatalf("the call did not block: %v", <-results)
 	}

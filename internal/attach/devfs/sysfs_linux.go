@@ -127,7 +127,6 @@ func (p portOf) files(d *host.Device) []fuse.Node {
 		p.table("gids", len(port.GUIDs), func(p *host.Port, i int) string {
 			return groups(p.Info.GIDPrefix) + ":" + groups(uint64(entry(p.GUIDs, i)))
 		}),
-		p.constant("has_smi", "1"),
 		p.value("lid", func(p *host.Port) string { return fmt.Sprintf("%#x", uint16(p.Info.LID)) }),
 		p.value("lid_mask_count", func(p *host.Port) string { return strconv.Itoa(int(p.Info.LMC)) }),
 		p.constant("link_layer", "InfiniBand"),

@@ -72,7 +72,8 @@ func answerDaemon(daemon *link) error {
 			continue
 		}
 		if errors.Is(err, os.ErrPermission) {
-			once.Do(func() { complain("%s", explainTracing(q.Thread, err, observe(false))) })
+			// Standard error may be a full pipe, and the thread is waiting.
+			once.Do(func() { go complain("%s", explainTracing(q.Thread, err, observe(false))) })
 		}
 		daemon.send(answer{Err: err.Error()})
 	}

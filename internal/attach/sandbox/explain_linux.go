@@ -53,6 +53,10 @@ func explain(s step, err error, c circumstances) error {
 	switch {
 	case s == openDevice, s == mountFUSE && errors.Is(err, unix.ENODEV):
 		advice = adviseOnDevice(err)
+	case errors.Is(err, unix.ENOSYS) && !c.seccomp:
+		advice = "it takes Linux 5.2 or later"
+	case s == arrangeMounts && errors.Is(err, unix.EINVAL):
+		advice = "the root directory may not be a mount, as in a chroot; bind it onto itself with `mount --rbind DIR DIR` before entering it"
 	case errors.Is(err, os.ErrPermission), errors.Is(err, unix.ENOSYS):
 		advice = adviseOnRefusal(s, c)
 	case errors.Is(err, os.ErrNotExist):

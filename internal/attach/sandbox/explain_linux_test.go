@@ -25,6 +25,8 @@ func TestExplain(t *testing.T) {
 		{makeNamespace, unix.EACCES, circumstances{userNamespace: true, appArmor: true}, "apparmor_restrict_unprivileged_userns=0"},
 		{arrangeMounts, unix.EPERM, circumstances{userNamespace: true, appArmor: true}, "apparmor_restrict_unprivileged_userns=0"},
 		{arrangeMounts, unix.EACCES, circumstances{root: true, appArmor: true}, "apparmor=unconfined"},
+		{arrangeMounts, unix.ENOSYS, circumstances{}, "Linux 5.2"},
+		{arrangeMounts, unix.EINVAL, circumstances{root: true}, "chroot"},
 		{arrangeMounts, unix.ENOMEM, circumstances{}, "cannot allocate memory"},
 	} {
 		if got := explain(test.step, test.err, test.when); !errors.Is(got, test.err) || !strings.Contains(got.Error(), test.want) {

@@ -77,8 +77,8 @@ type (
 // by the daemon that calls [Accept] on the other end of conn, which Run closes.
 // It passes signals on, and returns when every descendant has ended.
 //
-// exit is as a shell gives it, and holds even with an error, which says why the
-// command was cut short or never tried.
+// exit is as a shell gives it. An error says why the command was cut short or never
+// tried; exit holds then too, and is not 0.
 func Run(conn *net.UnixConn, spec Spec) (exit int, err error) {
 	defer conn.Close()
 	if len(spec.Args) == 0 {
@@ -226,7 +226,7 @@ func (s *stages) finish(last report) (int, error) {
 		last = stageLost(keeperName, status)
 	}
 	if last.Err != "" {
-		return last.Exit, errors.New(last.Err)
+		return max(last.Exit, 1), errors.New(last.Err)
 	}
 	return last.Exit, nil
 }
