@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -140,6 +141,24 @@ func TestKillLeavesNothing(t *testing.T) {
 			must(t, port.ReleaseSM())
 		}
 	})
+}
+
+// The signals come later and later, to meet each step of the start.
+func TestSignalDuringStart(t *testing.T) {
+	w := newWorld(t, "")
+	for delay := range 40 {
+		p := w.exec("node1", nil, "sleep", "1000").start()
+		time.Sleep(time.Duration(delay) * time.Millisecond)
+		sig := []unix.Signal{unix.SIGKILL, unix.SIGTERM}[delay%2]
+		must(t, p.Process.Signal(sig))
+		p.wait()
+		exit := -1 // before Exec has begun, SIGTERM too kills the process itself
+		if p.ProcessState.Exited() {
+			exit = 143
+		}
+		equal(t, p.finish(exit), "")
+		w.serving.Wait()
+	}
 }
 
 func TestKillingTheDaemonEndsTheCommand(t *testing.T) {

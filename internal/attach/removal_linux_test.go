@@ -1,9 +1,13 @@
 package attach_test
 
 import (
+	"context"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -91,6 +95,51 @@ func TestRemoval(t *testing.T) {
 	again, err := os.OpenFile(issm0, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	must(t, err)
 	must(t, again.Close())
+}
+
+func TestRemovalRacesEveryCall(t *testing.T) {
+	if !inside(t) {
+		return
+	}
+	request := withTimeout(open(t, 0).get(1), 1, 0)
+	use := func() error {
+		if _, err := os.ReadFile("/sys/class/infiniband/mlx5_0/ports/1/gids/0"); err != nil {
+			return err
+		}
+		fd, err := unix.Open(umad0, unix.O_RDWR, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		f := &file{fd: fd}
+		if _, err := f.tryRegister(registerAgent2, client); err != nil {
+			return err
+		}
+		if err := f.tryWrite(request); err != nil {
+			return err
+		}
+		return f.readError()
+	}
+	var users sync.WaitGroup
+	ctx, stop := context.WithCancel(t.Context())
+	for range 4 {
+		users.Go(func() {
+			removal := []error{unix.ENOENT, unix.ENODEV, unix.ENXIO, unix.EPIPE, unix.EIO}
+			for ctx.Err() == nil {
+				if err := use(); err != nil && !slices.ContainsFunc(removal, func(e error) bool { return errors.Is(err, e) }) {
+					t.Errorf("got %v, which does not mean a removal", err)
+					return
+				}
+			}
+		})
+	}
+	for range 20 {
+		ask(t, "unplug")
+		ask(t, "plug")
+		must(t, use())
+	}
+	stop()
+	users.Wait()
 }
 
 func TestFilesOutlastSleep(t *testing.T) {

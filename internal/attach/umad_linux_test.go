@@ -159,6 +159,24 @@ func TestRead(t *testing.T) {
 	fails(t, err, unix.ESPIPE)
 }
 
+func TestEdgeTriggeredEpoll(t *testing.T) {
+	if !inside(t) {
+		return
+	}
+	f := open(t, unix.O_NONBLOCK).register(server)
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	must(t, err)
+	must(t, unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, f.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}))
+	for range 10 {
+		f.write(f.get(1))
+		eventually(t, "epoll reports the message", func() bool {
+			n, _ := unix.EpollWait(epoll, make([]unix.EpollEvent, 1), 1000)
+			return n == 1
+		})
+		must(t, f.readError()) // just the one, and never until EAGAIN
+	}
+}
+
 func TestTimeout(t *testing.T) {
 	if !inside(t) {
 		return

@@ -194,15 +194,20 @@ func (p *process) expect(text string) *process {
 	return p
 }
 
-// finish waits for the process to exit (with -1 if killed) and for nothing to be
-// left of its family, and returns its output.
-func (p *process) finish(exit int) string {
+func (p *process) wait() {
 	p.t.Helper()
 	select {
 	case <-p.done:
 	case <-time.After(hang):
 		p.t.Fatalf("still running: %v", p.family())
 	}
+}
+
+// finish waits for the process to exit (with -1 if killed) and for nothing to be
+// left of its family, and returns its output.
+func (p *process) finish(exit int) string {
+	p.t.Helper()
+	p.wait()
 	if got := p.ProcessState.ExitCode(); got != exit {
 		p.t.Fatalf("exit status %d (%v), want %d", got, p.ProcessState, exit)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -47,8 +48,9 @@ type umad struct {
 	// changed is closed when a read would no longer block. It is nil unless
 	// somebody waits, so a reply that is there by the time it is asked for, as most
 	// are, wakes no goroutine.
-	changed chan struct{}
-	waker   fuse.Waker
+	changed  chan struct{}
+	waker    fuse.Waker
+	delaying bool // see watchLater
 }
 
 type requestID struct {
@@ -116,8 +118,35 @@ func (f *umad) Poll(wanted uint32, waker fuse.Waker) uint32 {
 	}
 	if events&wanted&readable == 0 {
 		f.watchForPoll()
+	} else {
+		f.watchLater()
 	}
 	return events
+}
+
+// edgeDelay is how late the wake-up may be for a program that uses edge-triggered
+// epoll and does not read until EAGAIN.
+const edgeDelay = 2 * time.Millisecond
+
+// watchLater serves such a program, which has been told of one message and waits
+// for the next without a word. FUSE does not tell it from a caller of poll, who will
+// ask again, and for whom watching at once would cost a wake-up with every reply.
+func (f *umad) watchLater() {
+	if f.delaying || f.changed != nil {
+		return
+	}
+	f.delaying = true
+	f.watcher.Go(func() {
+		select {
+		case <-time.After(edgeDelay):
+		case <-f.closing:
+			return
+		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.delaying = false
+		f.watchForPoll()
+	})
 }
 
 // watchForPoll also follows a read that found nothing, after which the user of an
