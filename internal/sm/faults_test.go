@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -127,6 +128,27 @@ func TestASilentNodeIsAdoptedWhenItAnswers(t *testing.T) {
 	})
 }
 
+func TestANodeThatAnswersWronglyIsLeftOutOnce(t *testing.T) {
+	for want, damage := range map[string]func(*mad.NodeInfo){
+		"duplicate GUID":    func(info *mad.NodeInfo) { info.NodeGUID = 0x0002c90301000010 },
+		"names port 9 of 1": func(info *mad.NodeInfo) { info.LocalPort = 9 },
+	} {
+		onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
+			port := rig.Open("leaf1")
+			port.OnReceive(func(d mad.Datagram) {
+				if bytes.Equal(smtest.Path(d), toNode2.Path) {
+					smtest.Edit(d, damage)
+				}
+			})
+			m := rig.Up(port, sm.Config{})
+			time.Sleep(15 * time.Second)
+			if s := m.Status(); s.EndPorts != 21 || s.Sweeps != 2 || !strings.Contains(fmt.Sprint(s.Err), want) {
+				t.Errorf("want %q after a sweep and its retry: %+v", want, s)
+			}
+		})
+	}
+}
+
 func TestASwitchThatRefusesItsTableCarriesNoTraffic(t *testing.T) {
 	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
 		port := rig.Open("leaf1")
@@ -197,13 +219,18 @@ func TestASwitchLosesPowerAtAnyMoment(t *testing.T) {
 	}, reboot, 3*timeout)
 }
 
-// A new top is the one write that could hide a loss of power just before it. The
-// table has two blocks here, so that one is the same before and after.
+// A sweep that writes both the top and the addresses of a switch could hide a loss
+// of power just before. The table has two blocks here, so that one stays the same.
 func TestASwitchLosesPowerJustBeforeItsTopIsRaised(t *testing.T) {
 	onCluster(t, "fattree:radix=12,levels=2", func(t *testing.T, rig *smtest.Rig) {
 		smtest.Check(t, rig.SetLink("leaf9:1", false))
 		port, struck := rig.Open("leaf1"), false
 		m := rig.Up(port, sm.Config{})
+		port.OnReceive(func(d mad.Datagram) {
+			if bytes.Equal(smtest.Path(d), toSpine1.Path) && !struck {
+				smtest.Edit(d, func(info *mad.PortInfo) { info.GIDPrefix = 0 })
+			}
+		})
 		port.OnSend(func(d mad.Datagram) {
 			if d.Method() == mad.MethodSet && d.AttrID() == mad.AttrSwitchInfo && bytes.Equal(smtest.Path(d), toSpine1.Path) && !struck {
 				struck = true

@@ -74,11 +74,8 @@ func Walk(window *smp.Window, run func() error, opts Options) (*Fabric, error) {
 	return w.Fabric, nil
 }
 
-func decodeNode(data []byte, err error, local bool) (mad.NodeInfo, error) {
+func decodeNode(data []byte, local bool) (mad.NodeInfo, error) {
 	var info mad.NodeInfo
-	if err != nil {
-		return info, err
-	}
 	info.Decode(data)
 	switch {
 	case info.Type < ib.Adapter || info.Type > ib.Router:
@@ -92,7 +89,10 @@ func decodeNode(data []byte, err error, local bool) (mad.NodeInfo, error) {
 }
 
 func (w *walker) gotSelf(_ smp.Request, data []byte, err error) {
-	info, err := decodeNode(data, err, true)
+	var info mad.NodeInfo
+	if err == nil {
+		info, err = decodeNode(data, true)
+	}
 	if err != nil {
 		w.fatal = err
 		return
@@ -192,15 +192,18 @@ func (w *walker) probe(p *Port) {
 
 func (w *walker) gotNeighbor(r smp.Request, data []byte, err error) {
 	p := r.Subject.(*Port)
-	info, err := decodeNode(data, err, false)
 	if err != nil {
 		w.Torn = w.Torn || errors.Is(err, smp.ErrLost)
 		w.troubles = append(w.troubles, trouble{port: p, doing: "look behind", err: err, silent: true})
 		return
 	}
 	p.probed = true
+	info, err := decodeNode(data, false)
 	n, known := w.nodes[info.NodeGUID]
-	if err := w.admit(n, &info); err != nil {
+	if err == nil {
+		err = w.admit(n, &info)
+	}
+	if err != nil {
 		w.report(p, "look behind", err)
 		return
 	}
