@@ -16,44 +16,38 @@ func Route(g *Graph) Tables {
 	return n.export(auto(context.Background(), n).tables)
 }
 
-const (
-	// Longer routes are taken only if they bring the peak below this part.
-	detourGain = 0.95
-	// Tables of up to this many entries are small enough to try several orders.
-	trialEntries = 1 << 22
-)
+// trialEntries is the size of tables up to which more orders are tried.
+const trialEntries = 1 << 22
 
 // auto is the default engine. Its result is nil or unfinished if ctx is done.
 func auto(ctx context.Context, n *net) *layout {
+	floor := n.floor()
+	if n.flawless() {
+		if y := spread(ctx, n, n.outward(n.leaves()[0]), true); y.peak() <= floor {
+			return y
+		}
+	}
 	ideal := idealTurns(ctx, n)
 	order, free := peel(ctx, ideal, false)
 	if ctx.Err() != nil {
 		return nil
 	}
-	floor := n.floor()
-	if free && n.flawless() {
-		if y := spread(ctx, n, order, true); y.peak() <= floor {
-			return y
-		}
-	}
 	budget := n.budget()
-	var y *layout
 	if free {
-		y = spread(ctx, n, order, false)
-	} else if y = bestOf(ctx, n, n.orders(ctx, ideal, order), budget/4, floor); y == nil {
-		return nil
+		y := spread(ctx, n, order, false)
+		y.balance(ctx, budget, budget/4, floor) // such an order leaves few longer routes
+		return y
 	}
-	if y.peak() > floor {
-		r := newRefiner(y)
-		r.run(ctx, shortest, budget, floor, 1)
-		r.run(ctx, roundabout, budget, floor, detourGain)
+	y := bestOf(ctx, n, n.orders(ctx, ideal, order), budget/4, floor)
+	if y != nil {
+		y.balance(ctx, budget, budget, floor)
 	}
 	return y
 }
 
 // budget returns the steps that a search for balance may take: in proportion to
 // the tables, and a fixed allowance, which is more than a small net can use.
-func (n *net) budget() int { return 2*n.size()*n.width + 1<<25 }
+func (n *net) budget() int { return n.size()*n.width + 1<<23 }
 
 // orders returns the candidates for a net in which any order forbids some of
 // the hosts' shortest paths.
@@ -73,10 +67,8 @@ func bestOf(ctx context.Context, n *net, orders [][]int32, budget int, floor flo
 	layouts, peaks := make([]*layout, len(orders)), make([]float64, len(orders))
 	share(ctx, workers(n.large()), len(orders), func(_, i int) {
 		layouts[i] = spread(ctx, n, orders[i], false)
-		r := newRefiner(layouts[i])
-		r.run(ctx, shortest, budget, floor, 1)
-		r.run(ctx, roundabout, budget, floor, detourGain)
-		peaks[i] = r.peak()
+		layouts[i].balance(ctx, budget, budget, floor)
+		peaks[i] = layouts[i].peak()
 	})
 	if ctx.Err() != nil {
 		return nil
@@ -97,16 +89,25 @@ func (n *net) floor() float64 {
 			total += n.hosts[s]
 		}
 		for _, s := range part {
-			room := 0.0
-			for _, slow := range n.slow[n.first[s]:n.first[s+1]] {
-				room += 1 / slow
-			}
-			if hosts := float64(n.hosts[s]); room > 0 {
-				floor = max(floor, math.Ceil(hosts*float64(total-n.hosts[s])/room))
-			}
+			floor = max(floor, n.floorAt(s, total-n.hosts[s]))
 		}
 	}
 	return floor
+}
+
+func (n *net) floorAt(s, others int32) float64 {
+	room := 0.0
+	for _, slow := range n.slow[n.first[s]:n.first[s+1]] {
+		room += 1 / slow
+	}
+	if room == 0 {
+		return 0
+	}
+	each := float64(others) / room
+	if !n.mixed {
+		each = math.Ceil(each) // all the hosts of s take one link to a LID
+	}
+	return float64(n.hosts[s]) * each
 }
 
 // flawless reports whether all switches of a level are alike, and the hosts of
@@ -124,5 +125,5 @@ func (n *net) flawless() bool {
 		}
 		levels[height] = own
 	}
-	return !n.mixed
+	return n.size() > 0 && !n.mixed
 }

@@ -1,7 +1,9 @@
 package routing
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/ibex-fabric/ibex/ib"
 )
@@ -151,8 +153,9 @@ func (c *checker) checkAll(ctx context.Context) (*Verdict, error) {
 	return c.verdict(), nil
 }
 
-// followAll follows the routes to some LIDs, given in ascending order.
+// followAll follows the routes to some LIDs, which it sorts by switch.
 func (c *checker) followAll(ctx context.Context, lids []ib.LID) *tally {
+	slices.SortFunc(lids, func(a, b ib.LID) int { return cmp.Or(cmp.Compare(c.owners[a].sw, c.owners[b].sw), cmp.Compare(a, b)) })
 	followers := make([]*follower, workers(len(c.guids)*len(lids) >= parallelEntries))
 	for i := range followers {
 		followers[i] = newFollower(c, min(len(lids), batchLIDs))

@@ -1,6 +1,10 @@
 package routing
 
-import "github.com/ibex-fabric/ibex/ib"
+import (
+	"slices"
+
+	"github.com/ibex-fabric/ibex/ib"
+)
 
 // batchLIDs is how many LIDs are read from the tables at once: a cache line's worth.
 const batchLIDs = 64
@@ -10,16 +14,17 @@ type follower struct {
 	*checker
 	*tally
 	entries []uint8 // by LID of the batch and switch
-	steps   []step  // by switch
-	ready   []int32
-}
 
-// A step is what one switch does with the packets for a LID.
-type step struct {
-	channel, next int32
-	feeders       int32 // switches that send here and have not been counted yet
-	senders       int32 // hosts whose packets pass here
-	hops          int32 // to the LID's switch, or dropped or circling
+	// The rest is by switch.
+	out     []int32 // the channel that it sends by
+	next    []int32 // the switch that it sends to, or -1
+	length  []int32 // hops to the LID's switch, or dropped or circling
+	senders []int32 // the hosts whose packets pass it
+	feeders []int32 // the switches that send to it and are not yet in order
+	order   []int32 // those that reach the LID, the farthest first
+
+	hostsAt []int64 // by length
+	whole   bool    // every switch reaches the LID
 }
 
 const (
@@ -29,17 +34,24 @@ const (
 
 func newFollower(c *checker, lids int) *follower {
 	size := len(c.guids)
+	all := make([]int32, 6*size)
+	part := func(i int) []int32 { return all[i*size : (i+1)*size : (i+1)*size] }
 	return &follower{
-		checker: c, tally: c.newTally(),
-		entries: make([]uint8, lids*size), steps: make([]step, size), ready: make([]int32, size+1),
+		checker: c, tally: c.newTally(), entries: make([]uint8, lids*size),
+		out: part(0), next: part(1), length: part(2), senders: part(3), feeders: part(4), order: part(5),
 	}
 }
 
 func (f *follower) followBatch(lids []ib.LID) {
 	size, entries := len(f.tables), f.entries
-	for s, table := range f.tables {
+	// Touching a few tables at a time keeps both sides of the copy in the cache.
+	for first := 0; first < size; first += 64 {
+		tables := f.tables[first:min(first+64, size)]
 		for i, lid := range lids {
-			entries[i*size+s] = entry(table, int(lid))
+			into := entries[i*size+first:][:len(tables)]
+			for s, table := range tables {
+				into[s] = entry(table, int(lid))
+			}
 		}
 	}
 	for i, lid := range lids {
@@ -50,99 +62,159 @@ func (f *follower) followBatch(lids []ib.LID) {
 func (f *follower) follow(lid ib.LID, ports []uint8) {
 	o := f.owners[lid]
 	f.link(ports)
-	order := f.drain()
-	arrived := f.measure(order, o, ports[o.sw] == o.port)
-	if arrived < len(f.steps) {
+	delivered := ports[o.sw] == o.port
+	if !delivered || !f.sameLengths(o.sw) {
+		f.sort()
+		f.measure(o.sw, delivered)
+		f.sortByLength()
+	}
+	if o.host {
+		f.count()
+	}
+	if !f.whole {
 		f.blame(lid, o)
 	}
 }
 
 // link finds where each switch sends, and notes which port its packets wait for there.
 func (f *follower) link(ports []uint8) {
-	steps, base, far, waits, words := f.steps[:len(ports)], f.base[:len(ports)+1], f.far, f.waits, f.words
-	for s, hosts := range f.hosts[:len(ports)] {
-		steps[s] = step{senders: hosts, hops: circling}
-	}
+	out, next, base := f.out[:len(ports)], f.next[:len(ports)], f.base[:len(ports)+1]
+	far := f.far
 	for s, port := range ports {
 		channel := min(base[s]+int32(port), base[s+1]-1)
-		next := far[channel]
-		steps[s].channel, steps[s].next = channel, next
-		if next < 0 {
-			continue
-		}
-		steps[next].feeders++
-		if onward := int(ports[next]); onward < 64*words {
-			waits[int(channel)*words+onward>>6] |= 1 << (onward & 63)
+		out[s], next[s] = channel, far[channel]
+	}
+	waits, words := f.waits, uint(f.words)
+	for s, to := range next {
+		if uint(to) < uint(len(ports)) {
+			if onward := uint(ports[to]); onward/64 < words {
+				waits[uint(out[s])*words+onward/64] |= 1 << (onward % 64)
+			}
 		}
 	}
 }
 
-// drain passes the senders on from the switches that nobody feeds, and lists
-// each switch before the one that it sends to. It leaves out those on a loop.
-func (f *follower) drain() []int32 {
-	steps, ready, n := f.steps, f.ready, 0
-	for s := range steps {
-		ready[n] = int32(s)
-		if steps[s].feeders == 0 {
-			n++
+// sameLengths reports whether each entry leads one hop nearer to dest, by the
+// lengths of the LID before. Then those hold for this one too, as they mostly do
+// for the LIDs of one switch.
+func (f *follower) sameLengths(dest int32) bool {
+	length := f.length[:len(f.next)]
+	if !f.whole || length[dest] != 0 {
+		return false
+	}
+	for s, to := range f.next {
+		if uint(to) >= uint(len(length)) {
+			if int32(s) != dest {
+				return false
+			}
+		} else if length[to]+1 != length[s] {
+			return false
 		}
 	}
-	for i := 0; i < n; i++ {
-		from := &steps[ready[i]]
-		if from.next < 0 {
-			continue
-		}
-		to := &steps[from.next]
-		to.senders += from.senders
-		to.feeders--
-		ready[n] = from.next
-		if to.feeders == 0 {
-			n++
-		}
-	}
-	return ready[:n]
+	return true
 }
 
-// measure learns from the far end backward what becomes of each switch's
-// packets, tallies the host routes that arrive, and counts the switches whose do.
-func (f *follower) measure(order []int32, o owner, delivered bool) (arrived int) {
-	steps, load, hops, hosts := f.steps, f.load, f.hops, f.hosts
-	for i := len(order) - 1; i >= 0; i-- {
-		s := order[i]
-		st := &steps[s]
-		switch {
-		case st.next >= 0:
-			if st.hops = steps[st.next].hops; st.hops < 0 {
-				continue
+// sort lists each switch before the one that it sends to, starting from those
+// that nobody sends to. That leaves out those on a loop.
+func (f *follower) sort() {
+	feeders, order := f.feeders, f.order[:0]
+	clear(feeders)
+	for _, to := range f.next {
+		if to >= 0 {
+			feeders[to]++
+		}
+	}
+	for s, n := range feeders {
+		if n == 0 {
+			order = append(order, int32(s))
+		}
+	}
+	for i := 0; i < len(order); i++ {
+		if to := f.next[order[i]]; to >= 0 {
+			if feeders[to]--; feeders[to] == 0 {
+				order = append(order, to)
 			}
-			st.hops++
-			if o.host && st.senders > 0 {
-				load[st.channel] += st.senders
-				hops[st.hops] += int64(hosts[s])
-			}
-		case s == o.sw && delivered:
-			st.hops = 0
-			if o.host {
-				hops[0] += int64(hosts[s] - 1)
-			}
+		}
+	}
+	f.order = order
+}
+
+// measure learns, from the far end backward, what becomes of each switch's packets.
+func (f *follower) measure(dest int32, delivered bool) {
+	length, next := f.length, f.next
+	fill(length, circling)
+	for _, s := range slices.Backward(f.order) {
+		switch to := next[s]; {
+		case to >= 0 && length[to] >= 0:
+			length[s] = length[to] + 1
+		case to >= 0:
+			length[s] = length[to]
+		case s == dest && delivered:
+			length[s] = 0
 		default:
-			st.hops = dropped
-			continue
+			length[s] = dropped
 		}
-		arrived++
 	}
-	return arrived
+}
+
+// sortByLength keeps the switches that reach the LID, in an order that suits
+// every LID with the same lengths.
+func (f *follower) sortByLength() {
+	length, starts := f.length, f.feeders
+	clear(starts)
+	f.hostsAt = f.hostsAt[:0]
+	for s, hops := range length {
+		for int(hops) >= len(f.hostsAt) {
+			f.hostsAt = append(f.hostsAt, 0)
+		}
+		if hops >= 0 {
+			starts[hops]++
+			f.hostsAt[hops] += int64(f.hosts[s])
+		}
+	}
+	var arrived int32
+	for hops, n := range slices.Backward(starts[:len(f.hostsAt)]) {
+		starts[hops], arrived = arrived, arrived+n
+	}
+	f.order, f.whole = f.order[:arrived], int(arrived) == len(length)
+	for s, hops := range length {
+		if hops >= 0 {
+			f.order[starts[hops]] = int32(s)
+			starts[hops]++
+		}
+	}
+}
+
+// count tallies the host routes that arrive.
+func (f *follower) count() {
+	if len(f.order) == 0 {
+		return
+	}
+	senders, load, out, next := f.senders, f.load, f.out, f.next
+	copy(senders, f.hosts)
+	last := len(f.order) - 1
+	for hops, hosts := range f.hostsAt {
+		f.hops[hops] += hosts
+	}
+	f.hops[0]-- // no host sends to itself
+	for _, s := range f.order[:last] {
+		if n := senders[s]; n > 0 {
+			senders[next[s]] += n
+			load[out[s]] += n
+		}
+	}
 }
 
 // blame records the routes to lid that fail. Where no cable leads to the LID,
 // dropping is right.
 func (f *follower) blame(lid ib.LID, o owner) {
-	for s, st := range f.steps {
-		kind := &f.looping
-		if st.hops >= 0 || st.hops == dropped && f.part[s] != f.part[o.sw] {
+	for s, length := range f.length {
+		if length >= 0 || length == dropped && f.part[s] != f.part[o.sw] {
 			continue
-		} else if st.hops == dropped {
-			kind = &f.missing
+		}
+		kind := &f.missing
+		if length == circling {
+			kind = &f.looping
 		}
 		failure := Failures{Routes: 1, Switch: f.guids[s], LID: lid}
 		if o.host {

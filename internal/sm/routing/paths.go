@@ -1,15 +1,25 @@
 package routing
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // paths holds the shortest allowed ways to one destination switch.
 type paths struct {
 	*net
-	down  []bool  // by link
+	down []bool // by link
+	// inbound has the links into each switch s, from first[s] on: those that
+	// lead up, then from split[s] on those that lead down.
+	inbound []inbound
+	split   []int32
+
 	queue []int32 // the destination, then all that reach it, nearest first
 	state []pathState
 	slots []int32 // each switch's choices, from first[s] on
 }
+
+type inbound struct{ from, link int32 }
 
 type pathState struct {
 	dist       int32
@@ -24,53 +34,70 @@ func newPaths(n *net, down []bool) *paths {
 	if down == nil {
 		down = make([]bool, len(n.to))
 	}
-	return &paths{
-		net: n, down: down, queue: make([]int32, 0, n.size()),
-		state: make([]pathState, n.size()), slots: make([]int32, len(n.to)),
+	p := &paths{
+		net: n, down: down, inbound: make([]inbound, 0, len(n.to)), split: make([]int32, n.size()),
+		queue: make([]int32, 0, n.size()), state: make([]pathState, n.size()), slots: make([]int32, len(n.to)),
 	}
+	for s := range p.split {
+		for _, direction := range [...]bool{false, true} {
+			p.split[s] = int32(len(p.inbound))
+			for l := n.first[s]; l < n.first[s+1]; l++ {
+				if down[n.back[l]] == direction {
+					p.inbound = append(p.inbound, inbound{n.to[l], n.back[l]})
+				}
+			}
+		}
+	}
+	return p
 }
 
 // find searches outward from dest. A link down is a choice only if its far end
 // can go on down.
 func (p *paths) find(dest int32) {
-	state, slots, down := p.state, p.slots, p.down
+	state := p.state
 	for s, start := range p.first[:len(state)] {
 		state[s] = pathState{dist: unreached, start: start, end: start}
 	}
 	state[dest].dist = 0
-	queue := append(p.queue[:0], dest)
-	for i := 0; i < len(queue); i++ {
-		via := queue[i]
-		dist, descends := state[via].dist+1, i == 0 || state[via].downs > 0
-		if len(queue) == len(state) && dist > state[queue[len(queue)-1]].dist {
+	p.queue = append(p.queue[:0], dest)
+	for i := 0; i < len(p.queue); i++ {
+		via := p.queue[i]
+		dist := state[via].dist + 1
+		if len(p.queue) == len(state) && dist > state[p.queue[len(state)-1]].dist {
 			break // the farthest switches are nobody's way
 		}
-		senders := p.neighbours(via)
-		back := p.back[p.first[via]:][:len(senders)]
-		for j, s := range senders {
-			st := &state[s]
-			if st.dist < dist {
-				continue
-			}
-			l := back[j]
-			if down[l] {
-				if !descends {
-					continue
-				}
-				st.downs++
-			}
-			if st.dist != dist {
-				st.dist, queue = dist, append(queue, s)
-			}
-			slots[st.end] = l
-			st.end++
+		p.offer(p.inbound[p.first[via]:p.split[via]], dist, 0)
+		if i == 0 || state[via].downs > 0 {
+			p.offer(p.inbound[p.split[via]:p.first[via+1]], dist, 1)
 		}
 	}
-	p.queue = queue
+}
+
+// offer makes links the choices of the switches that have no way shorter than dist.
+func (p *paths) offer(links []inbound, dist, down int32) {
+	state, slots := p.state, p.slots
+	for _, in := range links {
+		st := &state[in.from]
+		if st.dist < dist {
+			continue
+		}
+		if st.dist != dist {
+			st.dist, p.queue = dist, p.queue[:len(p.queue)+1]
+			p.queue[len(p.queue)-1] = in.from
+		}
+		slots[st.end] = in.link
+		st.end++
+		st.downs += down
+	}
 }
 
 // links returns the choices of s.
 func (p *paths) links(s int32) []int32 { return p.slots[p.state[s].start:p.state[s].end] }
+
+// forked reports whether some switch may go either up or down.
+func (p *paths) forked() bool {
+	return slices.ContainsFunc(p.state, func(st pathState) bool { return st.downs != 0 && st.downs != st.end-st.start })
+}
 
 // choices returns the links of s, and those of them that lead up and down. A
 // switch that a route comes down into must choose among the last.

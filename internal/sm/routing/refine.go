@@ -3,13 +3,14 @@ package routing
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 )
 
 // A refiner lowers the peak of a layout. It takes the LIDs that cross the
 // busiest links, and lets each switch move all that it sends to one of them to
 // the allowed link whose path costs least. A link's cost rises steeply with its
-// load, so every move lowers the sum, and the search cannot swing back and forth.
+// load, and no move raises the sum.
 type refiner struct {
 	*layout
 	col     *column
@@ -18,6 +19,9 @@ type refiner struct {
 	hot     []bool  // by switch: its route crosses a busy link
 	visited []int32 // by LID: the last round that took it
 
+	kept    Tables    // if not nil, the entries that are the same in it stay
+	weight  []float64 // by link: what one route counts for
+	ceiling float64   // no move takes a link's load, scaled for its rate, above it
 	unit    []float64 // by link: the part of the peak that one route is
 	hopCost float64   // against a cost of 1 for a link at the peak
 	round   int32
@@ -37,8 +41,12 @@ const (
 	shortest = 1e3
 	// roundabout is one that a busy link outweighs.
 	roundabout = 1.0 / 64
+	// detourGain is the part of the peak that longer routes must bring it below.
+	detourGain = 0.95
 	// busy is the part of the peak from which a link is worked on.
 	busy = 0.8
+	// trickle is the flow by which a switch that has none compares paths.
+	trickle = 1.0 / 1024
 	// maxRounds and patience bound the search, and its rounds without a gain.
 	maxRounds, patience = 40, 3
 )
@@ -47,6 +55,25 @@ func newRefiner(y *layout) *refiner {
 	return &refiner{
 		layout: y, col: newColumn(y.net), flow: make([]int32, y.size()), entered: make([]int32, y.size()),
 		hot: make([]bool, y.size()), visited: make([]int32, y.width), unit: make([]float64, len(y.to)),
+		weight: y.slow, ceiling: math.Inf(1),
+	}
+}
+
+// balance lowers the peak on shortest routes, then on longer ones if they gain
+// enough, with a number of steps for each.
+func (y *layout) balance(ctx context.Context, steps, detourSteps int, floor float64) {
+	if y.peak() <= floor && !y.mixed {
+		return
+	}
+	r := newRefiner(y)
+	r.run(ctx, shortest, steps, floor, 1)
+	r.run(ctx, roundabout, detourSteps, floor, detourGain)
+	if y.mixed {
+		// A slow link that nothing can relieve would hide every other hot spot. So
+		// go on by the number of routes alone, as far as that does not raise the peak.
+		r.weight, r.ceiling = filled(len(y.to), 1.0), y.peak()
+		r.run(ctx, shortest, steps, 0, 1)
+		r.run(ctx, roundabout, detourSteps, 0, detourGain)
 	}
 }
 
@@ -54,7 +81,7 @@ func newRefiner(y *layout) *refiner {
 // keeps the result only if the peak falls below the part keep of what it was.
 func (r *refiner) run(ctx context.Context, hopCost float64, budget int, floor, keep float64) {
 	r.hopCost, r.budget, r.undo = hopCost, budget, r.undo[:0]
-	peak := r.peak()
+	peak := highest(r.load, r.weight)
 	best, bestLoad, bestUndo := peak*keep, slices.Clone(r.load), 0
 	lowest := peak
 	for round, idle := 0, 0; round < maxRounds && idle < patience && peak > floor && r.budget > 0; round++ {
@@ -63,7 +90,7 @@ func (r *refiner) run(ctx context.Context, hopCost float64, budget int, floor, k
 		if len(r.undo) == before {
 			break
 		}
-		if peak = r.peak(); peak < best {
+		if peak = highest(r.load, r.weight); peak < best {
 			best, bestUndo = peak, len(r.undo)
 			copy(bestLoad, r.load)
 		}
@@ -82,7 +109,7 @@ func (r *refiner) sweep(ctx context.Context, peak float64, stop int) {
 	r.round++
 	var links []int32
 	for l := range int32(len(r.to)) {
-		if r.unit[l] = r.slow[l] / peak; r.level(l) >= busy {
+		if r.unit[l] = r.weight[l] / peak; r.level(l) >= busy {
 			links = append(links, l)
 		}
 	}
@@ -130,7 +157,7 @@ func (r *refiner) improve(lid int) {
 	r.hot[c.order[0]] = false
 	for _, s := range c.order[1:] {
 		l := c.next[s]
-		if r.hot[r.to[l]] || r.level(l) >= busy {
+		if (r.hot[r.to[l]] || r.level(l) >= busy) && (r.kept == nil || r.kept[s][lid] != r.port[l]) {
 			if l = r.move(s); l != r.link(s, r.tables[s][lid]) {
 				r.undo = append(r.undo, change{s, uint16(lid), r.tables[s][lid]})
 				r.tables[s][lid] = r.port[l]
@@ -145,8 +172,9 @@ func (r *refiner) move(s int32) int32 {
 	next, flow := r.col.next, r.flow[s]
 	best := next[s]
 	r.carry(best, -flow)
-	routes := float64(max(flow, 1))
-	least := r.cost(best, routes, shortest*shortest) - 1e-6
+	routes := max(float64(flow), trickle)
+	// A move that costs the same may make room for one that costs less.
+	least := r.cost(best, routes, shortest*shortest) + math.Copysign(1e-6, float64(flow)-trickle)
 	for l := r.first[s]; l < r.first[s+1]; l++ {
 		if l == next[s] || !r.allowed(s, l) {
 			continue
@@ -190,6 +218,9 @@ func (r *refiner) cost(l int32, routes, limit float64) float64 {
 	sum, each := 0.0, 1/routes
 	for ; l != none && sum < limit; l = r.col.next[r.to[l]] {
 		load, unit := float64(r.load[l]), r.unit[l]
+		if (load+routes-2*trickle)*r.slow[l] > r.ceiling {
+			return limit
+		}
 		sum += r.hopCost + (strain(load+routes, unit)-strain(load, unit))*each
 		r.budget--
 	}

@@ -1,17 +1,19 @@
 package routing
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
 )
 
 const (
-	// tolerance is by how much a fault may raise the peak above what fresh tables
-	// would have, before good entries are moved too.
-	tolerance = 1.25
-	// catchUp is the same after a cable or a switch has been added.
-	catchUp = 1.1
+	// fair is by how much a peak may exceed that of fresh tables at no concern.
+	fair = 1.1
+	// tolerance is by how much it may before entries that are still good are moved.
+	tolerance = 1.5
+	// fewBlocks is a part of all blocks that costs little to write.
+	fewBlocks = 0.01
 )
 
 // repair is Auto on a net with a past.
@@ -40,7 +42,7 @@ func (p *past) carryOver(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return rebalance(ctx, r, p.prev.par)
+	return p.rebalance(ctx, r, p.prev.par)
 }
 
 // mended returns the earlier tables, with the routes to some LIDs made whole
@@ -84,7 +86,7 @@ func (p *past) adopt(ctx context.Context) (*Result, error) {
 	if r, err = p.mended(ctx, p.inferOrder(ctx), allLIDs(p.width), nil); err != nil {
 		return nil, err
 	}
-	return rebalance(ctx, r, par)
+	return p.rebalance(ctx, r, par)
 }
 
 // inferOrder finds the order that forbids the fewest of the earlier entries.
@@ -95,12 +97,16 @@ func (p *past) inferOrder(ctx context.Context) []int32 {
 	return order
 }
 
-// grow gives new links the routes that they would have in fresh tables, and
-// settles for those tables as a whole if that is not enough.
+// grow gives new links the routes that they would have in fresh tables. It takes
+// those as a whole if that is not enough, or writes hardly more.
 func (p *past) grow(ctx context.Context) (*Result, error) {
 	fresh := auto(ctx, p.net)
 	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	writes := differingBlocks(p.tables, fresh.tables)
+	if float64(writes) <= fewBlocks*float64(p.size()*p.width/blockSize) {
+		return fresh.result(ctx, p.prev.Verdict)
 	}
 	var order []int32
 	if p.prev.order != nil {
@@ -114,43 +120,59 @@ func (p *past) grow(ctx context.Context) (*Result, error) {
 	}
 	y := r.layout()
 	r.par = fresh.peak()
-	fair := y.peak() <= catchUp*r.par
+	worthwhile := y.peak() <= fair*r.par && 2*differingBlocks(p.tables, y.tables) < writes
 	for l, added := range p.added {
-		fair = fair && (!added || y.load[l] >= fresh.load[l]/2)
+		worthwhile = worthwhile && (!added || y.load[l] >= fresh.load[l]/2)
 	}
-	if !fair {
+	if !worthwhile {
 		return fresh.result(ctx, nil)
 	}
 	return r, nil
 }
 
-// rebalance returns r if its peak is near par or near the best possible. If not
-// it relieves the busiest links, and if even that falls short it routes afresh.
-func rebalance(ctx context.Context, r *Result, par float64) (*Result, error) {
+func differingBlocks(a, b Tables) (n int) {
+	for s := range a {
+		for start := 0; start < len(a[s]); start += blockSize {
+			if !bytes.Equal(a[s][start:][:blockSize], b[s][start:][:blockSize]) {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+// rebalance brings the peak of mended tables near par, or the best possible, by
+// ever stronger means: moving the entries that changed anyway, moving others too,
+// and routing afresh.
+func (p *past) rebalance(ctx context.Context, r *Result, par float64) (*Result, error) {
 	y := r.layout()
 	r.par = max(par, y.floor())
-	if y.peak() <= tolerance*r.par {
+	if y.peak() <= fair*r.par {
 		return r, nil
 	}
-	fresh := auto(ctx, y.net)
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	if r.par = fresh.peak(); y.peak() <= tolerance*r.par {
-		return r, nil
-	}
-	y.down = y.descents(y.order)
+	par, y.down = r.par, y.descents(y.order)
 	for s, table := range y.tables {
 		y.tables[s] = slices.Clone(table)
 	}
-	newRefiner(y).run(ctx, shortest, y.budget(), catchUp*r.par, 1)
-	if y.peak() > tolerance*r.par {
-		return fresh.result(ctx, nil)
+	search := newRefiner(y)
+	search.kept = p.tables
+	search.run(ctx, shortest, y.budget()/8, par, 1)
+	if y.peak() > tolerance*par {
+		fresh := auto(ctx, p.net)
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if par = fresh.peak(); y.peak() > tolerance*par {
+			search.kept = nil
+			if search.run(ctx, shortest, y.budget(), fair*par, 1); y.peak() > tolerance*par {
+				return fresh.result(ctx, nil)
+			}
+		}
 	}
-	relieved, err := y.result(ctx, r.Verdict)
+	r, err := y.result(ctx, r.Verdict)
 	if err != nil {
 		return nil, err
 	}
-	relieved.Repaired, relieved.par = true, r.par
-	return relieved, nil
+	r.Repaired, r.par = true, par
+	return r, nil
 }

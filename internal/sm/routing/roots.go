@@ -17,15 +17,14 @@ func ParseRoots(name string, r io.Reader) ([]ib.GUID, error) {
 		words := strings.Fields(strings.NewReplacer(",", " ", ";", " ", `"`, " ").Replace(line))
 		for i, word := range words {
 			// What follows the first GUID is a name, unless it is plainly another.
-			if i > 0 && len(word) != 16 && !strings.HasPrefix(strings.ToLower(word), "0x") {
+			guid, err := ib.ParseGUID(word)
+			if i > 0 && !strings.HasPrefix(strings.ToLower(word), "0x") && (err != nil || len(word) < 16) {
 				break
 			}
-			guid, err := ib.ParseGUID(word)
-			if err == nil && guid != 0 {
-				roots = append(roots, guid)
-			} else if i == 0 {
+			if err != nil || guid == 0 {
 				return fmt.Errorf("%.40q is not a GUID such as 0x0002c90300000001", word)
 			}
+			roots = append(roots, guid)
 		}
 		return nil
 	})

@@ -17,10 +17,14 @@ type layout struct {
 }
 
 // peak returns the highest load, with that of slow links scaled up.
-func (y *layout) peak() float64 {
+func (y *layout) peak() float64 { return highest(y.load, y.slow) }
+
+func highest(loads []int32, weights []float64) float64 {
 	peak := 0.0
-	for l, load := range y.load {
-		peak = max(peak, float64(load)*y.slow[l])
+	for l, load := range loads {
+		if weighted := float64(load) * weights[l]; weighted > peak {
+			peak = weighted
+		}
 	}
 	return peak
 }
@@ -37,44 +41,84 @@ func spread(ctx context.Context, n *net, order []int32, inStep bool) *layout {
 		net: n, order: order, down: n.descents(order),
 		tables: emptyTables(n.size(), n.width), load: make([]int32, len(n.to)),
 	}
-	// Outward from a leaf, the leaves of each subtree come together.
-	dests := order
-	if leaves := n.leaves(); len(leaves) > 0 {
-		dests = n.outward(leaves[0])
-	}
-	starts := make([]uint32, n.size())
-	if !inStep {
-		for i, s := range dests {
-			starts[s] = uint32(i)
-		}
-	}
-	// The turns for hosts run on from one destination to the next, so those make
-	// one job. Every other destination is a job of its own.
-	others := slices.DeleteFunc(slices.Clone(dests), func(s int32) bool { return n.hosts[s] > 0 })
+	runs, starts := n.runs(inStep)
+	services := n.services()
 	dealers := make([]*dealer, workers(n.large()))
-	share(ctx, len(dealers), 1+len(others), func(worker, job int) {
-		if dealers[worker] == nil {
-			dealers[worker] = &dealer{layout: y, paths: newPaths(n, y.down), starts: starts}
-		}
-		if job > 0 {
-			dealers[worker].route(others[job-1])
+	floods := make([]*flood, len(dealers))
+	share(ctx, len(dealers), len(runs)+(len(services)+floodLIDs-1)/floodLIDs, func(worker, job int) {
+		if job < len(runs) {
+			if dealers[worker] == nil {
+				dealers[worker] = &dealer{layout: y, paths: newPaths(n, y.down), dealt: make([]int32, len(n.to))}
+			}
+			dealers[worker].routeAll(ctx, runs[job], starts, job*len(runs[0]))
 			return
 		}
-		for _, s := range dests {
-			if n.hosts[s] > 0 && ctx.Err() == nil {
-				dealers[worker].route(s)
-			}
+		if floods[worker] == nil {
+			floods[worker] = newFlood(y)
 		}
+		rest := services[(job-len(runs))*floodLIDs:]
+		floods[worker].route(rest[:min(len(rest), floodLIDs)])
 	})
+	for _, d := range dealers {
+		for l := 0; d != nil && l < len(y.load); l++ {
+			y.load[l] += d.dealt[l]
+		}
+	}
 	return y
 }
 
-// A dealer routes one destination switch at a time.
+// runs divides the leaves into runs that can be routed side by side, and gives
+// each switch its first turn. The division depends on the net alone.
+func (n *net) runs(inStep bool) (runs [][]int32, starts []uint32) {
+	starts = make([]uint32, n.size())
+	leaves := n.leaves()
+	if len(leaves) == 0 {
+		return nil, starts
+	}
+	// Outward from a leaf, the leaves of each subtree come together.
+	order := n.outward(leaves[0])
+	if !inStep {
+		n.stagger(order, starts)
+	}
+	leaves = slices.DeleteFunc(order, func(s int32) bool { return n.hosts[s] == 0 })
+	if !n.large() {
+		return [][]int32{leaves}, starts
+	}
+	// Turns in step come out even only over a whole subtree.
+	subtree := filled[int32](n.size(), none)
+	for _, s := range n.summits() {
+		subtree[s] = 0
+	}
+	first, least := 0, (len(leaves)+maxWorkers-1)/maxWorkers
+	for i, s := range leaves {
+		if i-first >= least && (subtree[s] == none || !inStep) {
+			runs, first = append(runs, leaves[first:i]), i
+		}
+		n.reach(nil, subtree, s)
+	}
+	return append(runs, leaves[first:]), starts
+}
+
+// stagger starts each switch one turn after the one before. Leaves whose hosts do
+// not divide among their links start as many turns apart as they have hosts, so
+// that what each has left over for a destination begins where the next one's ends.
+func (n *net) stagger(order []int32, starts []uint32) {
+	var later int32
+	for i, s := range slices.Backward(order) {
+		starts[s] = uint32(i)
+		if links := n.first[s+1] - n.first[s]; links > 0 && n.hosts[s]%links != 0 {
+			starts[s] = uint32(later)
+		}
+		later += n.hosts[s]
+	}
+}
+
+// A dealer routes to the hosts of one switch at a time.
 type dealer struct {
 	*layout
-	paths  *paths
-	starts []uint32   // by switch: its first turn
-	turns  [][]uint32 // by LID offset and switch: its next turn
+	paths *paths
+	turns [][]uint32 // by LID offset and switch: its next turn
+	dealt []int32    // by link: this dealer's part of the load
 
 	batch  []ib.LID
 	flows  []int32 // by switch and LID of the batch: senders upstream, and cameDown
@@ -84,55 +128,82 @@ type dealer struct {
 // cameDown marks the flow of a switch that some route enters by a link down.
 const cameDown = 1 << 30
 
-// route fills the entries for the LIDs of dest. Those of each LMC offset are
-// balanced by themselves, each starting one port further on.
-func (d *dealer) route(dest int32) {
-	d.paths.find(dest)
-	offsets := 0
-	for _, lid := range d.ends[dest] {
-		h := d.homes[lid]
-		d.tables[dest][lid] = h.port
-		if h.host {
-			offsets = max(offsets, int(h.offset)+1)
-		} else {
-			d.routeService(lid)
+// routeAll routes to the hosts of a run of leaves, starting shift turns on so that
+// the runs do not all favour the same links. The LIDs of each LMC offset are
+// balanced by themselves, each starting one turn further on.
+func (d *dealer) routeAll(ctx context.Context, leaves []int32, starts []uint32, shift int) {
+	d.turns = d.turns[:0]
+	for _, dest := range leaves {
+		if ctx.Err() != nil {
+			return
 		}
-	}
-	for offset := range offsets {
-		d.batch = d.batch[:0]
-		for _, lid := range d.ends[dest] {
-			if h := d.homes[lid]; h.host && int(h.offset) == offset {
-				d.batch = append(d.batch, lid)
+		d.paths.find(dest)
+		for offset := 0; d.gather(dest, offset); offset++ {
+			if offset == len(d.turns) {
+				d.turns = append(d.turns, slices.Clone(starts))
+				for s := range starts {
+					d.turns[offset][s] += uint32(shift + offset)
+				}
 			}
+			d.routeBatch(offset)
 		}
-		if offset == len(d.turns) {
-			d.turns = append(d.turns, slices.Clone(d.starts))
-			for s := range d.starts {
-				d.turns[offset][s] += uint32(offset)
-			}
-		}
-		d.routeBatch(offset)
 	}
 }
 
-// routeService goes down wherever it can, which is always allowed.
-func (d *dealer) routeService(lid ib.LID) {
-	for _, s := range d.paths.queue[1:] {
-		links, _, downs := d.paths.choices(s)
-		if len(downs) > 0 {
-			links = downs
+// gather makes a batch of the hosts' LIDs at one offset and sets their last hops.
+// It reports whether dest has any at this offset or a later one.
+func (d *dealer) gather(dest int32, offset int) (more bool) {
+	d.batch = slices.Grow(d.batch[:0], len(d.ends[dest]))
+	for _, lid := range d.ends[dest] {
+		h := d.homes[lid]
+		more = more || h.host && int(h.offset) >= offset
+		if h.host && int(h.offset) == offset {
+			d.batch, d.tables[dest][lid] = append(d.batch, lid), h.port
 		}
-		d.tables[s][lid] = d.port[links[uint32(lid)%uint32(len(links))]]
 	}
+	return more
 }
 
 func (d *dealer) routeBatch(offset int) {
 	size := d.size() * len(d.batch)
 	d.flows = slices.Grow(d.flows[:0], size)[:size]
 	clear(d.flows)
+	turns, plain := d.turns[offset], offset == 0 && !d.mixed && !d.paths.forked()
 	for _, s := range slices.Backward(d.paths.queue[1:]) {
-		d.turns[offset][s] = d.deal(s, d.turns[offset][s], offset == 0)
+		if plain {
+			turns[s] = d.dealPlain(s, turns[s])
+		} else {
+			turns[s] = d.deal(s, turns[s], offset == 0)
+		}
 	}
+}
+
+// dealPlain is deal for what is nearly always the case in a tree: links of one
+// rate, and no switch with a choice between up and down.
+func (d *dealer) dealPlain(s int32, turn uint32) uint32 {
+	links, table, size, hosts := d.paths.links(s), d.tables[s], len(d.batch), d.hosts[s]
+	port, all := d.port, d.flows
+	flows := all[int(s)*size:][:size]
+	at := int(turn % uint32(len(links)))
+	idle := at
+	for i, lid := range d.batch {
+		if flow := flows[i] + hosts; flow == 0 {
+			table[lid] = port[links[idle]]
+		} else {
+			l := links[at]
+			table[lid] = port[l]
+			all[int(d.to[l])*size+i] += flow
+			d.dealt[l] += flow
+			turn++
+			if at++; at == len(links) {
+				at = 0
+			}
+		}
+		if idle++; idle == len(links) {
+			idle = 0
+		}
+	}
+	return turn
 }
 
 // deal chooses the entries of s for the batch, and returns its next turn.
@@ -144,11 +215,12 @@ func (d *dealer) deal(s int32, turn uint32, counts bool) uint32 {
 	all, ups, downs = d.byRate(all, &d.buffer[0]), d.byRate(ups, &d.buffer[1]), d.byRate(downs, &d.buffer[2])
 	table, size, hosts := d.tables[s], len(d.batch), d.hosts[s]
 	flows := d.flows[int(s)*size:][:size]
+	first := turn
 	for i, lid := range d.batch {
 		flow, links, at := flows[i]&^cameDown+hosts, all, turn
 		if flow == 0 {
 			// An idle entry takes no turn, and by going up it binds no other switch.
-			links, at = ups, turn+uint32(i)
+			links, at = ups, first+uint32(i)
 		} else {
 			turn++
 		}
@@ -163,7 +235,7 @@ func (d *dealer) deal(s int32, turn uint32, counts bool) uint32 {
 			*next |= cameDown
 		}
 		if counts {
-			d.load[l] += flow
+			d.dealt[l] += flow
 		}
 	}
 	return turn

@@ -28,6 +28,11 @@ type Write struct {
 func Writes(g *Graph, old, next Tables) [][]Write {
 	w := &writer{g: g, old: make(Tables, len(next)), next: next}
 	copy(w.old, old)
+	for s, table := range next {
+		if !bytes.Equal(table, w.old[s]) {
+			w.changed = append(w.changed, int32(s))
+		}
+	}
 	var first, second []Write
 	for block := 0; len(next) > 0 && block < len(next[0])/blockSize; block++ {
 		start := len(first)
@@ -69,6 +74,7 @@ func (r *Result) TablesFor(g *Graph) Tables {
 type writer struct {
 	g         *Graph
 	old, next Tables
+	changed   []int32 // the switches whose tables differ
 
 	// Tarjan's search for strongly connected components, of one LID at a time.
 	lid     int
@@ -88,10 +94,10 @@ func (w *writer) oldBlock(s int32, block int) []uint8 {
 
 // differing appends the writes of one block.
 func (w *writer) differing(writes []Write, block int) []Write {
-	for s, table := range w.next {
-		ports := table[block*blockSize:][:blockSize:blockSize]
-		if !bytes.Equal(ports, w.oldBlock(int32(s), block)) {
-			writes = append(writes, Write{Switch: int32(s), Block: uint16(block), Ports: ports})
+	for _, s := range w.changed {
+		ports := w.next[s][block*blockSize:][:blockSize:blockSize]
+		if !bytes.Equal(ports, w.oldBlock(s, block)) {
+			writes = append(writes, Write{Switch: s, Block: uint16(block), Ports: ports})
 		}
 	}
 	return writes

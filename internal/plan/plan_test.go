@@ -1,0 +1,194 @@
+package plan
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/sm/routing"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// pair has two switches with two cables between them, and three hosts.
+const pair = `Switch 4 "left"
+[1] "a"[1]
+[2] "b"[1]
+[3] "right"[3]
+[4] "right"[4]
+
+Switch 4 "right"
+[1] "c"[1]
+[3] "left"[3]
+[4] "left"[4]
+
+Hca 1 "a"
+[1] "left"[1]
+
+Hca 1 "b"
+[1] "left"[2]
+
+Hca 1 "c"
+[1] "right"[1]
+`
+
+func parse(t *testing.T, text string) *topology.Topology {
+	t.Helper()
+	top, err := topology.Parse(strings.NewReader(text), "test", topology.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return top
+}
+
+func engine(e routing.Engine) Options {
+	return Options{Routing: routing.Options{Engines: []routing.Engine{e}}}
+}
+
+func mustMake(t *testing.T, top *topology.Topology, opts Options) *Plan {
+	t.Helper()
+	p, err := Make(t.Context(), top, opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func same[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestReport(t *testing.T) {
+	r := mustMake(t, parse(t, pair), Options{Without: []string{"right:4", "b"}}).Report()
+	same(t, r.String(), `Engine auto. Switches: 2, host ports: 2, LIDs: 4
+Host ports cut off: b:1
+
+Hops  Host routes
+3     2
+
+Busiest links  To       Link   Host routes
+left:3         right:3  4xSDR  1
+right:3        left:3   4xSDR  1
+
+OK: every switch reaches every LID that cables lead to, with no credit loop.
+`)
+	text, err := json.Marshal(r)
+	same(t, err, nil)
+	same(t, string(text), `{"ok":true,"subnets":[{"engine":"auto","switches":2,"host_ports":2,"lids":4,"cut_off":["b:1"],`+
+		`"hops":[{"hops":3,"routes":2}],"busiest_links":[{"from":"left:3","to":"right:3","link":"4xSDR","routes":1},`+
+		`{"from":"right:3","to":"left:3","link":"4xSDR","routes":1}],"verdict":"ok","missing_routes":0,`+
+		`"credit_loop":[],"notices":[],"warnings":[]}]}`)
+	same(t, r.Err(), nil)
+}
+
+func TestReportNamesTheCreditLoop(t *testing.T) {
+	r := mustMake(t, load(t, "torus:5"), engine(routing.MinHop)).Report()
+	cycle := r.Subnets[0].CreditLoop
+	if r.OK || r.Err() == nil || len(cycle) != 5 || !strings.Contains(r.String(), "CREDIT LOOP: "+cycle[0]+" -> "+cycle[1]) {
+		t.Errorf("error %v, and:\n%s", r.Err(), r)
+	}
+}
+
+func TestWithout(t *testing.T) {
+	top := parse(t, pair)
+	for without, cutOff := range map[string][]string{
+		"left:3":        {},
+		"left:3 left:4": {"c:1"},
+		"left":          {"a:1", "b:1"},
+		"a:1 left:1":    {"a:1"},
+		"left right":    {"a:1", "b:1", "c:1"},
+	} {
+		r := mustMake(t, top, Options{Without: strings.Fields(without)}).Report()
+		same(t, r.Subnets[0].CutOff, cutOff)
+		same(t, r.OK, true)
+	}
+	for without, says := range map[string]string{"lefty": "left", "right:2": "has no cable", "right:0": "has no cable", "right:9": "9"} {
+		_, err := Make(t.Context(), top, Options{Without: []string{without}})
+		if err == nil || !strings.Contains(strings.TrimPrefix(err.Error(), "without "+without), says) {
+			t.Errorf("without %s: got %v", without, err)
+		}
+	}
+	host := mustMake(t, load(t, ""), Options{Without: []string{"node2"}}).Report()
+	same(t, host.Subnets[0].CutOff, []string{"node2/mlx5_0:1", "node2/mlx5_1:1"})
+}
+
+func TestSubnetsArePlannedApart(t *testing.T) {
+	p := mustMake(t, parse(t, `Switch 2 "red"
+[1] "a"[1]
+[2] "b"[1]
+
+Switch 2 "blue"
+[1] "a"[2]
+[2] "b"[2]
+
+Hca 3 "a"
+[1] "red"[1]
+[2] "blue"[1]
+[3] "b"[3]
+
+Hca 3 "b"
+[1] "red"[2]
+[2] "blue"[2]
+[3] "a"[3]
+`), Options{})
+	same(t, len(p.Report().Subnets), 2)
+	wantApproved(t, p)
+}
+
+func TestValidLIDsAreKept(t *testing.T) {
+	node := &topology.Node{Ports: []topology.Port{
+		{LID: 2}, {LID: 2}, {LID: 0xffff}, {LID: 8, LMC: 2}, {LID: 9}, {LID: 13, LMC: 2}, {}, {LID: 0xbfff},
+	}}
+	var ports []topology.PortRef
+	for i := range node.Ports {
+		ports = append(ports, topology.PortRef{Node: node, Port: uint8(i)})
+	}
+	lids, err := assignLIDs(ports)
+	same(t, err, nil)
+	for i, want := range []ib.LID{2, 1, 3, 8, 12, 4, 13, 0xbfff} {
+		same(t, lids[ports[i]], want)
+	}
+
+	ports = nil
+	for range 384 {
+		ports = append(ports, topology.PortRef{Node: &topology.Node{Ports: []topology.Port{{LMC: 7}}}})
+	}
+	if _, err := assignLIDs(ports); err == nil {
+		t.Error("384 ranges of 128 LIDs were found")
+	}
+}
+
+func readDump(t *testing.T, dir string) Options {
+	t.Helper()
+	f, err := os.Open(filepath.Join(dir, "opensm-lfts.dump"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	opts := Options{Routing: routing.Options{Engines: []routing.Engine{routing.File, routing.NoFallback}}}
+	if opts.Routing.Dump, err = routing.ParseDump(f.Name(), f); err != nil {
+		t.Fatal(err)
+	}
+	return opts
+}
+
+func TestDumpLoadsAgain(t *testing.T) {
+	top := build(t, "grown", 0)
+	p := mustMake(t, top, Options{})
+	same(t, mustMake(t, top, readDump(t, dump(t, p))).subnets[0].routes.Tables, p.subnets[0].routes.Tables)
+}
+
+func TestDumpSaysWhyItFails(t *testing.T) {
+	p := mustMake(t, parse(t, pair), Options{})
+	file := filepath.Join(dump(t, p), "opensm.fdbs")
+	if err := p.Dump(file); err == nil || !strings.Contains(err.Error(), file) {
+		t.Errorf("got %v", err)
+	}
+}
