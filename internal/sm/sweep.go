@@ -90,6 +90,10 @@ func (s *sweep) plan() error {
 		if byLID, refusal = s.cfg.LIDs.assign(s.seen); refusal == nil {
 			s.net = subnet.New(s.seen, byLID)
 			s.net.Prefix, s.net.PacketLifeTime = s.cfg.Prefix, subnetTimeout
+			s.net.Partitions = []subnet.Partition{{Name: "Default", Key: 0x7fff, IPoIB: true, Groups: []subnet.Group{{
+				MGID: [16]byte{0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 12: 0xff, 0xff, 0xff, 0xff},
+				PKey: 0xffff, QKey: 0x0b1b, MTU: 4, Rate: 3, Scope: 2,
+			}}}}
 			s.router.route(s.net)
 		}
 	})

@@ -20,13 +20,23 @@ type Subnet struct {
 	EndPorts []*walk.Port
 	// Tables are the switches' linear forwarding tables, by the node's Index.
 	Tables [][]uint8
+	// Partitions are in the order of their definition, the default one first.
+	Partitions []Partition
+	// Keys has the P_Key tables other than [DefaultKeys]: see [Subnet.PKeys].
+	Keys map[*walk.Port][]ib.PKey
+	// Lanes has the QoS tables that were loaded. With QoS off it is empty: ports
+	// keep the tables that they had, and the manager does not know them.
+	Lanes map[*walk.Port]*Lanes
+	// Managers are all that answered, this one included, in the order of Nodes.
+	Managers []Manager
 
 	byLID  []*walk.Port
 	lids   map[ib.GUID]ib.LID // by port GUID
 	byGUID map[ib.GUID]*walk.Node
 }
 
-// New indexes a fabric. byLID has the end port that was given each LID.
+// New indexes a fabric. byLID has the end port that was given each LID: with
+// an LMC, each of its LIDs.
 func New(f *walk.Fabric, byLID []*walk.Port) *Subnet {
 	s := &Subnet{
 		Fabric:   f,
@@ -37,7 +47,7 @@ func New(f *walk.Fabric, byLID []*walk.Port) *Subnet {
 		byGUID:   make(map[ib.GUID]*walk.Node, len(f.Nodes)),
 	}
 	for lid, p := range byLID {
-		if p != nil {
+		if p != nil && p != byLID[lid-1] {
 			s.lids[p.GUID] = ib.LID(lid)
 			s.EndPorts = append(s.EndPorts, p)
 		}
@@ -55,13 +65,21 @@ func (s *Subnet) Clone() *Subnet {
 	return &clone
 }
 
-// LID returns the LID given to p, or to its switch.
+// LID returns the first LID given to p, or to its switch.
 func (s *Subnet) LID(p *walk.Port) ib.LID { return s.lids[p.End().GUID] }
 
-// TopLID returns the highest LID in use.
-func (s *Subnet) TopLID() ib.LID { return s.LID(s.EndPorts[len(s.EndPorts)-1]) }
+// LMC says how many LIDs p, or its switch, was given: 2 to the power of it.
+func (s *Subnet) LMC(p *walk.Port) (lmc uint8) {
+	for base := s.LID(p); s.PortByLID(base+1<<lmc) == p.End(); {
+		lmc++
+	}
+	return lmc
+}
 
-// PortByLID returns the end port with a LID, or nil.
+// TopLID returns the highest LID in use.
+func (s *Subnet) TopLID() ib.LID { return ib.LID(len(s.byLID) - 1) }
+
+// PortByLID returns the end port with a LID, which need not be its first, or nil.
 func (s *Subnet) PortByLID(lid ib.LID) *walk.Port {
 	if int(lid) >= len(s.byLID) {
 		return nil

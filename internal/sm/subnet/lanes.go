@@ -1,0 +1,22 @@
+package subnet
+
+import (
+	"github.com/ibex-fabric/ibex/internal/walk"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// Lanes are the QoS tables of a port. Ports with the same tables share them.
+type Lanes struct {
+	// SLToVL is for packets that leave by the port, whichever they came in by.
+	SLToVL mad.SLToVLTable
+	// Arbitration has blocks 1 to 4 at indexes 0 to 3: two of low priority, then
+	// two of high. The port's PortInfo says how many entries it has of each.
+	Arbitration [4]mad.VLArbitrationTable
+}
+
+// A Manager is a subnet manager that the last sweep found.
+type Manager struct {
+	Port *walk.Port
+	// Info has no Key.
+	Info mad.SMInfo
+}
