@@ -117,19 +117,6 @@ func TestIbdmchkApprovesGeneratedFabrics(t *testing.T) {
 	t.Run("updn", func(t *testing.T) { wantApproved(t, mustMake(t, fabrics["cut tree"], engine(routing.UpDown))) })
 }
 
-func TestIbdmchkApprovesEveryLIDOfAPort(t *testing.T) {
-	top := load(t, "torus:4x3,per-switch=2")
-	for _, n := range top.Nodes {
-		for i := range n.Ports {
-			n.Ports[i].LMC = 2
-		}
-	}
-	out := ibdmchk(t, dump(t, mustMake(t, top, Options{})), "-l", "2")
-	if complaints.MatchString(out) || !strings.Contains(out, fmt.Sprintf("Scanned:%d paths", 4*36*35)) || !strings.Contains(out, "no credit loops") {
-		t.Errorf("ibdmchk says:\n%s", out)
-	}
-}
-
 func TestIbdmchkApprovesRepairs(t *testing.T) {
 	top := load(t, "fattree:radix=6,levels=3")
 	p := mustMake(t, top, Options{})

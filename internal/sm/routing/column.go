@@ -35,7 +35,8 @@ func (c *column) trace(dest int32) {
 	hops, next := c.hops, c.next
 	fill(hops, untraced)
 	hops[dest] = 0
-	order := append(c.order[:0], dest)
+	order := c.order[:1]
+	order[0] = dest
 	for start := range int32(len(hops)) {
 		trail, s := c.trail[:0], start
 		for hops[s] == untraced {

@@ -58,6 +58,9 @@ func (m *mender) mend(lid, turn int) {
 		}
 		return
 	}
+	if m.past.harm != nil && m.past.harm[lid] == severed && m.detour(lid, turn) {
+		return
+	}
 	m.read(tables, lid)
 	if m.fresh != nil {
 		m.graft(lid)
@@ -163,8 +166,8 @@ func (m *mender) offer(s, l int32) {
 	m.offered[s], m.waiting[hops] = hops, append(m.waiting[hops], s)
 }
 
-// choose returns the link that s had if it is among the shortest, or else takes
-// turns among those.
+// choose returns the link that s had if it is among the shortest, or else another
+// of those.
 func (m *mender) choose(s, hops int32, turn int) int32 {
 	m.choices = m.choices[:0]
 	for l := m.first[s]; l < m.first[s+1]; l++ {
@@ -175,6 +178,11 @@ func (m *mender) choose(s, hops int32, turn int) int32 {
 			m.choices = append(m.choices, l)
 		}
 	}
+	return m.pick(s, turn)
+}
+
+// pick returns the one of m.choices whose turn it is at s.
+func (m *mender) pick(s int32, turn int) int32 {
 	links := m.byRate(m.choices, &m.buffer)
 	return links[(turn+int(s))%len(links)]
 }

@@ -100,7 +100,8 @@ func (p *peeler) holdsTogether(s int32) bool {
 		}
 	}
 	p.seen[s], p.seen[start] = p.stamp, p.stamp
-	queue := append(p.queue[:0], start)
+	queue := p.queue[:1]
+	queue[0] = start
 	missing--
 	for i := 0; i < len(queue) && missing > 0; i++ {
 		for _, t := range p.neighbours(queue[i]) {

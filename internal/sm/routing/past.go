@@ -16,7 +16,20 @@ type past struct {
 	tables  Tables  // the earlier ones, in the order and width of the present net
 	added   []bool  // by link: it is new, or faster than it was
 	grown   bool    // some link is
+
+	// Set by assess.
+	harm []harm // by LID
+	cuts []cut
 }
+
+// harm is what a change of the net may have done to the routes to one LID.
+type harm uint8
+
+const (
+	unharmed harm = iota
+	severed       // some cross a cut
+	upset         // it has moved, or some cross a link that has changed direction
+)
 
 func newPast(prev *Result, n *net) *past {
 	p := &past{net: n, prev: prev, old: prev.net, tables: make(Tables, n.size()), added: make([]bool, len(n.to))}
@@ -104,34 +117,51 @@ func (p *past) carryOrder(fresh *layout) []int32 {
 	return p.connect(sortedBy(place))
 }
 
-// suspects lists the LIDs whose earlier routes may be broken or disobey down:
-// those that have moved, or use a link that is gone or has changed direction.
-func (p *past) suspects(down []bool) []int {
-	suspect := make([]bool, p.width)
-	for lid, h := range p.homes {
-		if lid >= p.old.width || p.old.homes[lid].sw == none {
-			suspect[lid] = h.sw != none
-		} else {
-			was := p.old.homes[lid]
-			suspect[lid] = h.sw == none || p.was[h.sw] != was.sw || h.port != was.port
+// assess lists the LIDs whose earlier routes may be broken or disobey down, in
+// a net that has not grown.
+func (p *past) assess(down []bool) []int {
+	p.harm = make([]harm, p.width)
+	for lid := range p.harm {
+		if p.moved(lid) {
+			p.harm[lid] = upset
 		}
 	}
 	wasDown := p.old.descents(p.prev.order)
 	for s, was := range p.was {
 		if was == none {
+			p.harm = nil
 			return allLIDs(p.width)
 		}
 		for old := p.old.first[was]; old < p.old.first[was+1]; old++ {
 			port := p.old.port[old]
-			if l := p.link(int32(s), port); l != none && p.oldLink(l) == old && down[l] == wasDown[old] {
-				continue
-			}
-			for lid, entry := range p.tables[s] {
-				suspect[lid] = suspect[lid] || entry == port
+			if l := p.link(int32(s), port); l == none {
+				p.cuts = append(p.cuts, cut{int32(s), port, wasDown[old]})
+				p.mark(s, port, severed)
+			} else if down[l] != wasDown[old] {
+				p.mark(s, port, upset)
 			}
 		}
 	}
-	return slices.DeleteFunc(allLIDs(p.width), func(lid int) bool { return !suspect[lid] })
+	return slices.DeleteFunc(allLIDs(p.width), func(lid int) bool { return p.harm[lid] == unharmed })
+}
+
+// moved reports whether a LID has come, gone or changed its port.
+func (p *past) moved(lid int) bool {
+	h := p.homes[lid]
+	if lid >= p.old.width || p.old.homes[lid].sw == none {
+		return h.sw != none
+	}
+	was := p.old.homes[lid]
+	return h.sw == none || p.was[h.sw] != was.sw || h.port != was.port
+}
+
+// mark notes harm to the LIDs that s sent by a port.
+func (p *past) mark(s int, port uint8, h harm) {
+	for lid, entry := range p.tables[s] {
+		if entry == port {
+			p.harm[lid] = max(p.harm[lid], h)
+		}
+	}
 }
 
 func allLIDs(width int) []int {

@@ -60,7 +60,7 @@ func (p *paths) find(dest int32) {
 	}
 	state[dest].dist = 0
 	p.queue = append(p.queue[:0], dest)
-	for i := 0; i < len(p.queue); i++ {
+	for i := 0; i < len(p.queue); i++ { //nolint:intrange // offer lengthens the queue
 		via := p.queue[i]
 		dist := state[via].dist + 1
 		if len(p.queue) == len(state) && dist > state[p.queue[len(state)-1]].dist {

@@ -38,7 +38,7 @@ func (p *past) carryOver(ctx context.Context) (*Result, error) {
 		return p.adopt(ctx)
 	}
 	order := p.carryOrder(nil)
-	r, err := p.mended(ctx, order, p.suspects(p.descents(order)), nil)
+	r, err := p.mended(ctx, order, p.assess(p.descents(order)), nil)
 	if err != nil {
 		return nil, err
 	}
