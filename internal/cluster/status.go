@@ -101,7 +101,7 @@ func (c *Cluster) countPort(s *Status, ref topology.PortRef) {
 	if view.Info.Capabilities&mad.CapSM != 0 {
 		s.Managers = append(s.Managers, c.managerStatus(ref, view.Info.LID))
 	}
-	isFirstEnd := plan.Peer != nil && (ref.Node.GUID < plan.Peer.GUID || ref.Node == plan.Peer && ref.Port < plan.PeerPort)
+	isFirstEnd := plan.Peer != nil && (ref.Node.GUID < plan.Peer.GUID || ref.Node == plan.Peer && ref.Port <= plan.PeerPort)
 	if isFirstEnd && view.Info.State == ib.PortActive {
 		s.ActiveLinks++
 	} else if isFirstEnd && view.Info.State == ib.PortDown {
