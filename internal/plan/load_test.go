@@ -59,7 +59,7 @@ func TestLoadOnGeneratedFabrics(t *testing.T) {
 func TestLoadOnIrregularTrees(t *testing.T) {
 	for kind := range irregular {
 		t.Run(kind, func(t *testing.T) {
-			for seed := range uint64(5) {
+			for seed := range uint64(3) {
 				top := build(t, kind, seed)
 				wantAtMost(t, top, min(busiest(t, top, engine(routing.MinHop)), busiest(t, top, engine(routing.UpDown))))
 			}

@@ -108,7 +108,13 @@ func TestRepairsStaySound(t *testing.T) {
 			if !cmp.Equal(r.Tables, kept) {
 				t.Fatalf("the repair changed the earlier tables")
 			}
-			sameVerdict(t, next.Verdict, check(t, g, next.Tables))
+			full := check(t, g, next.Tables)
+			sameVerdict(t, next.Verdict, full)
+			for i, waits := range full.checked.total.waits {
+				if waits&^next.Verdict.checked.total.waits[i] != 0 {
+					t.Fatalf("checking only the changes overlooked a wait, and so could a credit loop")
+				}
+			}
 			replay(t, g, r.TablesFor(g), next.Tables)
 			r = next
 		}

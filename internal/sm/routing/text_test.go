@@ -35,7 +35,7 @@ func asSaved(t *testing.T, text string) []string {
 		t.Fatal(err)
 	}
 	return []string{
-		text, "\ufeff" + text, utf16, strings.ToUpper(text), strings.TrimSpace(text),
+		text, "\ufeff" + text, utf16, strings.ToUpper(text), strings.TrimSpace(text), "\x1b[1;32m" + text + "\x1b[0m",
 		strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", " \n\n\t"), strings.ReplaceAll(text, " ", "\t "),
 	}
 }
