@@ -246,6 +246,9 @@ func (d Datagram) Answer(status Status) {
 // OUI returns the vendor of a datagram whose class has one.
 func (d Datagram) OUI() uint32 { return binary.BigEndian.Uint32(d[36:]) & 0xffffff }
 
+// SetOUI sets the vendor of a datagram whose class has one.
+func (d Datagram) SetOUI(oui uint32) { binary.BigEndian.PutUint32(d[36:], oui&0xffffff) }
+
 // Data returns the part of d that holds the attribute. d must reach it.
 func (d Datagram) Data() []byte {
 	if d.Class().IsSubnet() {

@@ -62,6 +62,10 @@ func withVariable(env []string, name, value string) []string {
 	return append(env, name+"="+value)
 }
 
+func withFirstOnPath(dir string) []string {
+	return withVariable(os.Environ(), "PATH", dir+string(filepath.ListSeparator)+os.Getenv("PATH"))
+}
+
 func runCommand() *cobra.Command {
 	var flags clusterFlags
 	var host string
@@ -100,7 +104,7 @@ ibex commands: they reach this cluster, and no other run.
 			if err := d.prepare(cmd.Context(), host, timeout); err != nil {
 				return err
 			}
-			env := withVariable(os.Environ(), "PATH", dir+string(filepath.ListSeparator)+os.Getenv("PATH"))
+			env := withFirstOnPath(dir)
 			return execOn(cmd.Context(), control.Client{Socket: socket}, host, args[dash:], env)
 		}),
 	}

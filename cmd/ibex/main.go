@@ -107,7 +107,7 @@ func rootCommand() *cobra.Command {
 	}
 	add("Run a cluster", upCommand(), runCommand(), execCommand(), waitCommand(), downCommand())
 	add("Look at it", statusCommand(), eventsCommand(), traceCommand(), discoverCommand())
-	add("Break it", linkCommand(), switchCommand(), hcaCommand(), hostCommand())
+	add("Break it", linkCommand(), switchCommand(), hcaCommand(), hostCommand(), stressCommand())
 	add("Without a cluster", topoCommand())
 	return root
 }

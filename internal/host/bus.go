@@ -46,6 +46,12 @@ type stack struct {
 	pool   *gsi.Pool
 }
 
+func (h *Host) setStack(s *stack) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.stack = s
+}
+
 func (h *Host) slot(name string) (*slot, error) {
 	i := slices.IndexFunc(h.slots, func(s *slot) bool { return s.name == name })
 	if i < 0 {
@@ -96,7 +102,7 @@ func (h *Host) addWanted() error {
 func (h *Host) add(s *slot) error {
 	if h.stack == nil {
 		h.step("the access layer starts")
-		h.stack = &stack{pool: gsi.NewPool(h.recorder, h.cfg.CallSites)}
+		h.setStack(&stack{pool: gsi.NewPool(h.recorder, h.cfg.CallSites)})
 		if err := h.object.Adopt(&h.stack.object, life.Spec{Name: "access layer"}); err != nil {
 			return err
 		}
@@ -170,7 +176,7 @@ func (h *Host) remove(slots []*slot, orderly, parallel bool) {
 func (h *Host) stopIdleStack() {
 	if h.stack != nil && len(h.present()) == 0 {
 		h.stack.object.Close(mad.ErrRemoved)
-		h.stack = nil
+		h.setStack(nil)
 		h.step("the access layer stops")
 	}
 }

@@ -94,10 +94,21 @@ func (h *Host) Name() string { return h.name }
 // Recorder returns the host's flight recorder.
 func (h *Host) Recorder() *life.Recorder { return h.recorder }
 
-// Handles returns how many objects are alive in the host.
-func (h *Host) Handles() (count int) {
-	h.object.Walk(func(*life.Object, int) { count++ })
-	return count
+// Usage is what a host holds, for finding leaks.
+type Usage struct {
+	Objects int // in its tree
+	Buffers int // on loan from its MAD pool
+}
+
+// Usage returns what the host holds now.
+func (h *Host) Usage() (u Usage) {
+	h.object.Walk(func(*life.Object, int) { u.Objects++ })
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.stack != nil {
+		u.Buffers = h.stack.pool.OnLoan()
+	}
+	return u
 }
 
 // Subscribe returns the host's events, beginning with the present state. While

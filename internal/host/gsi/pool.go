@@ -16,8 +16,9 @@ type Pool struct {
 	recorder  *life.Recorder
 	callSites bool
 
-	mu   sync.Mutex
-	free []*buffer
+	mu     sync.Mutex
+	free   []*buffer
+	onLoan int
 }
 
 // maxFree bounds what a pool keeps after a burst.
@@ -27,6 +28,13 @@ const maxFree = 4096
 // names both calls that returned a buffer.
 func NewPool(recorder *life.Recorder, callSites bool) *Pool {
 	return &Pool{recorder: recorder, callSites: callSites}
+}
+
+// OnLoan returns how many buffers are out.
+func (p *Pool) OnLoan() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.onLoan
 }
 
 type buffer struct {
@@ -53,6 +61,7 @@ func (a *account) borrow() loan {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	a.onLoan++
+	p.onLoan++
 	if len(p.free) == 0 {
 		return loan{buffer: new(buffer)}
 	}
@@ -74,6 +83,7 @@ func (a *account) giveBack(l loan) {
 	stale, first := l.generation != l.buffer.generation, l.returnedBy
 	if !stale {
 		a.onLoan--
+		p.onLoan--
 		l.buffer.generation++
 		l.returnedBy = caller
 		if len(p.free) < maxFree {

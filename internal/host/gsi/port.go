@@ -131,6 +131,13 @@ func (p *Port) setSM(w *fabric.Work, claim bool) error {
 	return s.device.SetSM(w, s.identity.Port, claim)
 }
 
+// UnderWay returns how many of the port's requests and transfers have yet to complete.
+func (p *Port) UnderWay() int {
+	p.service.mu.Lock()
+	defer p.service.mu.Unlock()
+	return p.underWay
+}
+
 // Ready is signalled when a message arrives, and when the port has closed. It is
 // for one reader that polls with a done context instead of blocking in Receive.
 func (p *Port) Ready() <-chan struct{} { return p.ready }

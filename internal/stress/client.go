@@ -1,0 +1,164 @@
+package stress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ibex-fabric/ibex/internal/event"
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/host/access"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// Manners are how a client takes the notice of a removal.
+type manners string
+
+const (
+	polite   manners = "polite"   // it closes its handles
+	deaf     manners = "deaf"     // it does not listen
+	stubborn manners = "stubborn" // it listens, and never lets go
+)
+
+// An exposure is what a change may do to a client's I/O.
+type exposure uint8
+
+const (
+	untouched   exposure = iota // nothing
+	managerless                 // its SA queries may fail
+	suspended                   // anything may be lost, but its handles stay good
+	removed                     // its handles may fail too
+)
+
+// A client uses one adapter in every way there is.
+type client struct {
+	name     string
+	device   string
+	manners  manners
+	exposure exposure
+	notices  *event.Subscription // nil if it is deaf
+	requests *requester
+	stream   *datagrams
+
+	running sync.WaitGroup
+	stop    context.CancelFunc
+	errs    [2]error
+}
+
+func clientName(m manners, h *host.Host, device string) string {
+	return fmt.Sprintf("%s client of %s/%s", m, h.Name(), device)
+}
+
+func (r *rig) newClient(h *host.Host, device string, m manners, e exposure) (*client, error) {
+	c := &client{name: clientName(m, h, device), device: device, manners: m, exposure: e}
+	if m != deaf {
+		c.notices = h.Subscribe(c.name)
+	}
+	var err error
+	if c.requests, err = newRequester(r, h, device, c.name); err == nil {
+		c.stream, err = newDatagrams(r.peer, h, device, c.name, c.requests.self.LID)
+	}
+	if err != nil {
+		c.close()
+		return nil, fmt.Errorf("%s: %w", c.name, err)
+	}
+	return c, nil
+}
+
+// start keeps the adapter busy until finish, and counts operations in done.
+func (c *client) start(done *atomic.Int64) {
+	ctx, stop := context.WithCancel(context.Background())
+	c.stop = stop
+	repeat := func(operation func(exposure) error) (err error) {
+		for ctx.Err() == nil && err == nil {
+			err = operation(c.exposure)
+			done.Add(1)
+			runtime.Gosched() // nothing here need ever block, so others would wait for preemption
+		}
+		return err
+	}
+	c.running.Go(func() {
+		if c.errs[0] = repeat(c.requests.advance); c.errs[0] == nil {
+			c.errs[0] = c.requests.drain(c.exposure)
+		}
+	})
+	c.running.Go(func() { c.errs[1] = repeat(c.stream.exchange) })
+	if c.manners == polite {
+		c.running.Go(func() { c.heed(ctx) })
+	}
+}
+
+func (c *client) heed(ctx context.Context) {
+	for {
+		e, err := c.notices.Next(ctx)
+		if err != nil {
+			return
+		}
+		if e.Kind == event.AdapterRemoving && e.Device == c.device {
+			c.closeHandles()
+		}
+	}
+}
+
+// finish waits for every request to complete, and judges how the I/O ended.
+func (c *client) finish() error {
+	c.stop()
+	c.running.Wait()
+	for _, err := range c.errs {
+		if err != nil && (c.exposure != removed || !c.isGone(err)) {
+			return fmt.Errorf("%s: %w", c.name, err)
+		}
+	}
+	return nil
+}
+
+func (c *client) isGone(err error) bool {
+	return errors.Is(err, mad.ErrRemoved) || c.manners == polite && errors.Is(err, mad.ErrClosed)
+}
+
+// probe does each thing once, and takes no excuse.
+func (c *client) probe(endPorts int) error {
+	err := c.requests.probe(endPorts)
+	if err == nil {
+		err = c.stream.exchange(untouched)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.name, err)
+	}
+	return nil
+}
+
+// checkDead makes sure that the handles of a removed adapter still fail.
+func (c *client) checkDead() error {
+	_, identify := c.requests.port.Identify()
+	_, register := c.requests.port.Register(mad.Agent{Class: mad.ClassSA})
+	_, create := c.stream.near.cq.CreateQP(access.QPConfig{Port: 1})
+	for _, err := range []error{identify, register, create, c.stream.exchange(untouched)} {
+		if !c.isGone(err) {
+			return fmt.Errorf("%s: a handle from before the removal gives %v", c.name, err) //nolint:errorlint // it may be nil
+		}
+	}
+	return nil
+}
+
+func (c *client) closeHandles() {
+	if c.requests != nil {
+		c.requests.port.Close()
+	}
+	if c.stream != nil {
+		c.stream.near.domain.Close()
+	}
+}
+
+func (c *client) close() {
+	c.closeHandles()
+	if c.stream != nil {
+		c.stream.far.domain.Close()
+	}
+	if c.notices != nil {
+		c.notices.Close()
+	}
+}

@@ -1,0 +1,65 @@
+package stress
+
+import (
+	"context"
+	"sync"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// The class in which the peer echoes messages, with the OUI of OpenFabrics.
+const (
+	echoClass mad.Class = 0x4e
+	echoOUI             = 0x001405
+)
+
+// The peer is the other end of the stressed adapters' traffic.
+type peer struct {
+	*host.Host
+	guid      ib.GUID
+	lid       ib.LID
+	answering sync.WaitGroup // ends with the cluster
+}
+
+func startPeer(c *cluster.Cluster) (*peer, error) {
+	h, err := c.Host("peer")
+	if err != nil {
+		return nil, err
+	}
+	port, err := h.OpenPort("", 0, "echo server")
+	if err != nil {
+		return nil, err
+	}
+	self, err := port.Identify()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := port.Register(mad.Agent{Class: echoClass, Version: 1, OUI: echoOUI, RMPP: true, Methods: []mad.Method{mad.MethodGet}}); err != nil {
+		return nil, err
+	}
+	p := &peer{Host: h, guid: self.NodeGUID, lid: self.LID}
+	p.answering.Go(func() { echo(port) })
+	return p, nil
+}
+
+// echo answers until the port is closed. Like a real server it takes its time,
+// so that changes find requests waiting.
+func echo(port mad.Port) {
+	var batch [4 * window]mad.Message
+	for port.Receive(context.Background(), &batch[0]) == nil {
+		count := 1
+		for count < len(batch) && port.Receive(over, &batch[count]) == nil {
+			count++
+		}
+		dawdle(5)
+		for i := range count {
+			if m := &batch[i]; m.Err == nil {
+				m.Data.Answer(mad.StatusOK)
+				_ = port.Send(m) // the asker notices a loss
+			}
+		}
+	}
+}
