@@ -192,14 +192,19 @@ type daemon struct {
 // up starts a cluster and waits for it. When the test ends it must go down cleanly.
 func up(t *testing.T, args ...string) *daemon {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "ibex-") // short enough for a socket, which t.TempDir may not be
+	d := &daemon{process: &process{t: t}, dir: shortDirectory(t)}
+	d.restart(args...)
+	return d
+}
+
+// shortDirectory has a path short enough for a socket, which t.TempDir may not.
+func shortDirectory(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "ibex-")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	d := &daemon{process: &process{t: t}, dir: dir}
-	d.restart(args...)
-	return d
+	return dir
 }
 
 // restart starts a cluster on the daemon's socket, once the last has ended.
