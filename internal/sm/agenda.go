@@ -11,6 +11,8 @@ import (
 // Status says what a manager is doing.
 type Status struct {
 	State mad.SMState
+	// Up says that it is master, and its last sweep did all that it set out to.
+	Up bool
 	// Busy says that a sweep is running or asked for. The periodic light sweep
 	// does not count, unless it finds a change.
 	Busy bool
@@ -118,7 +120,7 @@ func (a *agenda) update(change func(*Status)) {
 }
 
 func (a *agenda) end(err error) {
-	a.update(func(s *Status) { s.State, s.Phase, s.Err = mad.SMNotActive, "", err })
+	a.update(func(s *Status) { s.State, s.Up, s.Phase, s.Err = mad.SMNotActive, false, "", err })
 }
 
 func (a *agenda) report(w *smp.Window) Status {

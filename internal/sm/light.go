@@ -7,8 +7,8 @@ import (
 )
 
 // lightSweep reports whether the fabric differs from what the last heavy sweep
-// left, with one SMP for the manager's own port and one for each switch. It
-// stops at the first change, and when another sweep is asked for, which covers it.
+// left, with one SMP for its own port, each switch and each other manager.
+// It stops at the first change, and when another sweep is asked for, which covers it.
 func (m *Manager) lightSweep(probeSilent bool) (changed bool, err error) {
 	if err := m.window.Reset(); err != nil {
 		return false, err
@@ -33,9 +33,22 @@ func (m *Manager) lightSweep(probeSilent bool) (changed bool, err error) {
 			f.Ask(m.window, &n.Ports[0], getSwitch, 0)
 		}
 	}
+	for _, peer := range m.peers {
+		f.Ask(m.window, peer.Port, get(mad.AttrSMInfo, func(_ *walk.Port, data []byte, err error) bool {
+			if err != nil {
+				return true
+			}
+			now := decodeSMInfo(data)
+			return now.State != peer.Info.State || now.Priority != peer.Info.Priority
+		}), 0)
+	}
 	err = m.window.Run(ctx)
 	if err == nil && !changed && probeSilent {
-		probe := get(mad.AttrNodeInfo, func(_ *walk.Port, _ []byte, err error) bool { return err == nil })
+		answers := func(_ *walk.Port, _ []byte, err error) bool { return err == nil }
+		for _, p := range m.mute {
+			f.Ask(m.window, p, get(mad.AttrSMInfo, answers), 0)
+		}
+		probe := get(mad.AttrNodeInfo, answers)
 		for _, p := range f.Silent {
 			m.window.Queue(p.Node.Target, smp.Request{Op: probe, Subject: p, Via: p.Number})
 		}

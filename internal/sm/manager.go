@@ -10,7 +10,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/sm/sa"
@@ -20,8 +23,6 @@ import (
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-const maxPriority = 15
-
 // A Manager configures the subnet of one port, and keeps it configured.
 type Manager struct {
 	cfg    Config
@@ -30,6 +31,10 @@ type Manager struct {
 	window *smp.Window
 	admin  *sa.Server
 	agenda agenda
+	next   atomic.Pointer[Config] // from Reconfigure, until the next heavy sweep
+
+	onSwitch    bool
+	routedAgent mad.AgentID
 
 	ctx      context.Context // ends at Close
 	stop     context.CancelFunc
@@ -44,7 +49,16 @@ type Manager struct {
 	router    router
 	loaded    map[ib.GUID]*switchTable
 	retry     retryState
+	joins     joinState
 	verifying bool // a light sweep is running, or will end the heavy one that is
+
+	election
+	portMemory
+	precedence   precedence
+	mkeys        []uint64  // the configured one, then those that ports may still have
+	leaseRunning bool      // some port has refused a key, and will open up unless it is shown the right one
+	unsaved      bool      // the store failed last time
+	lastAlarm    time.Time // of the last violation of a key that was logged
 }
 
 // Start takes over a port, and begins the first sweep without waiting for it.
@@ -55,21 +69,28 @@ func Start(port mad.Port, cfg Config) (*Manager, error) {
 		return nil, errors.Join(fmt.Errorf("start the subnet manager: %w", err), port.Close())
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
-	m.agenda.update(func(s *Status) { s.State = mad.SMDiscovering })
+	if cfg.Reassign {
+		m.cfg.LIDs.clear()
+		m.precedence = cacheOnly
+	} else if cfg.PreferCache {
+		m.precedence = cacheFirst
+	}
+	m.addMKeys(append([]uint64{cfg.MKey}, cfg.OldMKeys...)...)
+	m.setRole(mad.SMDiscovering)
 	m.agenda.ask(heavySweep)
 	go m.live()
 	return m, nil
 }
 
 func (m *Manager) attach() error {
-	if m.cfg.Priority > maxPriority {
-		return fmt.Errorf("%w: priority %d is above %d", mad.ErrInvalid, m.cfg.Priority, maxPriority)
+	if err := m.cfg.check(); err != nil {
+		return err
 	}
 	self, err := m.port.Identify()
 	if err != nil {
 		return err
 	}
-	m.guid = self.PortGUID
+	m.guid, m.onSwitch = self.PortGUID, self.NodeType == ib.Switch
 	if err := m.register(self); err != nil {
 		return fmt.Errorf("%s port %d: %w", self.Device, self.Port, err)
 	}
@@ -85,10 +106,14 @@ func (m *Manager) register(self mad.Identity) (err error) {
 		{Class: mad.ClassSubnet, Version: 1, Methods: []mad.Method{mad.MethodGet, mad.MethodSet, mad.MethodTrap}},
 		{Class: mad.ClassSubnetDirected, Version: 1, Methods: []mad.Method{mad.MethodGet, mad.MethodSet}},
 	} {
-		if _, err := m.port.Register(agent); errors.Is(err, mad.ErrMethodInUse) {
+		id, err := m.port.Register(agent)
+		if errors.Is(err, mad.ErrMethodInUse) {
 			return fmt.Errorf("%w: %w", mad.ErrSMClaimed, err)
 		} else if err != nil {
 			return err
+		}
+		if agent.Class == mad.ClassSubnet {
+			m.routedAgent = id
 		}
 	}
 	m.admin, err = sa.New(m.port, sa.Config{Log: m.cfg.Log, Key: m.cfg.SAKey, RMPP: self.Features&mad.FeatureRMPP != 0})
@@ -113,7 +138,11 @@ func (m *Manager) live() {
 	err := m.run()
 	if m.ctx.Err() == nil {
 		m.err = fmt.Errorf("the subnet manager stopped: %w", err)
-		m.cfg.Log.Warn("subnet manager stopped", "error", err)
+		level := slog.LevelWarn
+		if m.onSwitch && errors.Is(err, mad.ErrRemoved) { // the switch was turned off
+			level = slog.LevelInfo
+		}
+		m.cfg.Log.Log(m.ctx, level, "subnet manager stopped", "error", err)
 	}
 	m.stop()
 	m.closeErr = m.port.Close()
@@ -147,14 +176,15 @@ func (m *Manager) Err() error {
 	}
 }
 
-// Sweep asks for a heavy sweep, and does not wait for it.
+// Sweep asks for a heavy sweep, and does not wait for it. That of a standby only
+// looks for the master anew.
 func (m *Manager) Sweep() { m.agenda.ask(heavySweep) }
 
 // Status says what the manager is doing.
 func (m *Manager) Status() Status { return m.agenda.report(m.window) }
 
 // WaitIdle returns once no sweep is running or asked for, and the SA knows what
-// the last one did. It never causes a sweep. A fault that outlasts a retry, such
+// the last one did. It never causes a sweep. A standby is idle. A fault that outlasts a retry, such
 // as a silent node, does not hold it up: see [Status.Err]. It fails if ctx ends
 // or the manager stops.
 func (m *Manager) WaitIdle(ctx context.Context) error {

@@ -91,7 +91,7 @@ func TestAnswersWhileASweepIsStuck(t *testing.T) {
 		start := time.Now()
 		for _, route := range []mad.Route{{LID: self.LID}, {Path: []uint8{1}}} {
 			got := get[mad.SMInfo](t, c, route, 0)
-			want := mad.SMInfo{GUID: self.PortGUID, ActCount: got.ActCount, Priority: 5, State: mad.SMMaster}
+			want := mad.SMInfo{GUID: self.PortGUID, Key: 77, ActCount: got.ActCount, Priority: 5, State: mad.SMMaster}
 			if got != want || got.ActCount <= before {
 				t.Errorf("by %v: got %+v, want %+v with more activity than %d", route, got, want, before)
 			}

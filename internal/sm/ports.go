@@ -7,37 +7,37 @@ import (
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-// The settings of ports, as OpenSM's defaults have them. Times are exponents:
-// 4.096 µs times 2 to them.
-const (
-	subnetTimeout       = 18
-	headOfQueueLife     = 18
-	leafHeadOfQueueLife = 16
-	vlStallCount        = 7
-	errorThreshold      = 8
-)
-
 // configurePorts takes each port to Active in two Sets: the first carries all its
-// settings and arms it. A running port gets a Set only if an address is wrong.
+// settings and arms it, and between them it gets its tables. A running port gets a
+// Set only if something is wrong with it, or its clients must register again.
 func (s *sweep) configurePorts() error {
 	// A host asks the SA for paths the moment that its port is active.
 	s.publish()
-	var work []*walk.Port
+	var rekeyed, rest []*walk.Port
 	for p := range s.net.Ports {
-		if have := s.net.Info(p); s.isManaged(p) && (s.wantedPort(p) != *have || have.State == ib.PortArmed) {
-			work = append(work, p)
+		switch have := s.net.Info(p); {
+		case !s.isManaged(p):
+		case p.End() == p && have.MKey != s.cfg.MKey:
+			rekeyed = append(rekeyed, p)
+		case have.State == ib.PortArmed || s.owed[p.GUID] || s.wantedPort(p) != *have || s.activePort(p) != *have:
+			rest = append(rest, p)
 		}
 	}
-	if len(work) == 0 {
-		return nil
+	if len(rekeyed)+len(rest) > 0 {
+		s.net, s.wrote = s.net.Clone(), true
+		defer s.publish()
 	}
-	s.net, s.wrote = s.net.Clone(), true
-	err := s.setPorts(work, s.wantedPort)
-	if err == nil {
-		err = s.setPorts(work, s.activePort)
+	// A switch would drop what is in flight to its other ports when its key changes.
+	for _, ports := range [][]*walk.Port{rekeyed, rest} {
+		if err := s.setPorts(ports, s.wantedPort); err != nil {
+			return err
+		}
 	}
-	s.publish()
-	return err
+	s.limitsSet = true
+	if err := s.loadPortTables(); err != nil {
+		return err
+	}
+	return s.setPorts(append(rest, rekeyed...), s.activePort)
 }
 
 // setPorts writes the ports that are not as wanted.
@@ -45,10 +45,14 @@ func (s *sweep) setPorts(ports []*walk.Port, wanted func(*walk.Port) mad.PortInf
 	op := &smp.Op{Method: mad.MethodSet, Attr: mad.AttrPortInfo, Done: s.portSet}
 	op.Fill = func(r smp.Request, data []byte) {
 		p := r.Subject.(*walk.Port)
-		encodeChange(s.net.Info(p), wanted(p), data)
+		have, want := s.net.Info(p), wanted(p)
+		// What clients registered with another manager, this one does not know.
+		want.ClientReregister = s.owed[p.GUID] ||
+			want.SMLID != have.SMLID && have.Capabilities&mad.CapClientReregister != 0 && !s.cfg.NoReregister
+		encodeChange(have, want, data)
 	}
 	for _, p := range ports {
-		if wanted(p) != *s.net.Info(p) {
+		if s.owed[p.GUID] || wanted(p) != *s.net.Info(p) {
 			s.net.Ask(s.window, p, op, uint32(p.Number))
 		}
 	}
@@ -62,8 +66,6 @@ func encodeChange(have *mad.PortInfo, want mad.PortInfo, data []byte) {
 		want.State = 0
 	}
 	want.PhysState, want.WidthEnabled, want.SpeedEnabled, want.SpeedExtEnabled, want.SpeedExt2Enabled = 0, 0, 0, 0, 0
-	// What clients registered with another manager, this one does not know.
-	want.ClientReregister = want.SMLID != have.SMLID && have.Capabilities&mad.CapClientReregister != 0
 	want.Encode(data)
 }
 
@@ -73,9 +75,9 @@ func (s *sweep) portSet(r smp.Request, data []byte, err error) {
 		s.fail("configure", p, err)
 		return
 	}
-	info := s.net.Info(p)
-	info.Decode(data)
-	info.ClientReregister = false
+	s.net.Update(p, data)
+	s.net.Info(p).ClientReregister = false
+	delete(s.owed, p.GUID)
 }
 
 // isManaged leaves out ports with no link, or with nothing answering on it.
@@ -91,11 +93,13 @@ func (s *sweep) mayRun(p *walk.Port) bool {
 }
 
 func (s *sweep) canActivate(p *walk.Port) bool {
-	return s.net.Info(p).State == ib.PortArmed && s.mayRun(p) && (p.Peer == nil || s.net.Info(p.Peer).State >= ib.PortArmed)
+	return s.net.Info(p).State == ib.PortArmed && s.mayRun(p) && s.isConfined(p) &&
+		(p.Peer == nil || s.net.Info(p.Peer).State >= ib.PortArmed)
 }
 
 func (s *sweep) activePort(p *walk.Port) mad.PortInfo {
 	want := *s.net.Info(p)
+	s.setEnforcement(p, &want)
 	if s.canActivate(p) {
 		want.State = ib.PortActive
 	}
@@ -103,41 +107,45 @@ func (s *sweep) activePort(p *walk.Port) mad.PortInfo {
 }
 
 // wantedPort returns p's PortInfo as it should be, and at least armed. Timeouts
-// and thresholds only go along with a Set that is needed anyway: some agents,
-// such as ibsim's, ignore them, and would be told again at every sweep.
+// and thresholds are set once, and then only along with a Set that is needed anyway:
+// some agents, such as ibsim's, ignore them, and would be told at every sweep.
 func (s *sweep) wantedPort(p *walk.Port) mad.PortInfo {
 	want := *s.net.Info(p)
 	if p.End() == p {
-		want.LID, want.LMC = s.net.LID(p), 0
-		want.SMLID, want.SMSL = s.net.LID(s.net.Local), 0
+		want.LID, want.LMC = s.net.LID(p), s.cfg.lmcOf(p)
+		want.SMLID, want.SMSL = s.net.LID(s.net.Local), s.cfg.SL
 		want.GIDPrefix = s.net.Prefix
+		want.MKey, want.MKeyProtect, want.MKeyLeasePeriod = s.cfg.MKey, s.cfg.MKeyProtection, s.cfg.MKeyLease
 	}
 	if want.State == ib.PortInit && s.mayRun(p) {
 		want.State = ib.PortArmed
 		want.NeighborMTU, want.OperationalVLs = s.linkSettings(p)
 	}
-	if want != *s.net.Info(p) {
-		setLimits(p, &want)
+	if lanes := s.cfg.QoS.settingsOf(p); lanes != nil && want.VLCap > 1 {
+		want.VLHighLimit = lanes.HighLimit
+	}
+	if !s.limitsSet || want != *s.net.Info(p) {
+		s.cfg.Limits.apply(p, &want)
 	}
 	return want
 }
 
-func setLimits(p *walk.Port, want *mad.PortInfo) {
+func (l *Limits) apply(p *walk.Port, want *mad.PortInfo) {
 	if p.End() == p {
-		want.SubnetTimeout = subnetTimeout
+		want.SubnetTimeout = l.SubnetTimeout
 	}
 	if p.Peer == nil {
 		return
 	}
 	want.LinkDownDefault = ib.PhysPolling
-	want.LocalPhysErrors, want.OverrunErrors = errorThreshold, errorThreshold
+	want.LocalPhysErrors, want.OverrunErrors = l.PhysErrors, l.Overruns
 	switch {
 	case p.Node.IsSwitch() && p.Peer.Node.IsSwitch():
-		want.HOQLife, want.VLStallCount = headOfQueueLife, vlStallCount
+		want.HOQLife, want.VLStallCount = l.HeadOfQueue, l.VLStalls
 	case p.Node.IsSwitch():
-		want.HOQLife, want.VLStallCount = leafHeadOfQueueLife, vlStallCount
+		want.HOQLife, want.VLStallCount = l.LeafHeadOfQueue, l.LeafVLStalls
 	case p.Node.Info.Type == ib.Router:
-		want.HOQLife = leafHeadOfQueueLife
+		want.HOQLife = l.LeafHeadOfQueue
 	}
 }
 
@@ -152,5 +160,5 @@ func (s *sweep) linkSettings(p *walk.Port) (ib.MTU, uint8) {
 	if far.State > ib.PortInit {
 		return min(near.MTUCap, far.NeighborMTU), min(near.VLCap, far.OperationalVLs)
 	}
-	return min(near.MTUCap, far.MTUCap), min(near.VLCap, far.VLCap)
+	return min(near.MTUCap, far.MTUCap), min(near.VLCap, far.VLCap, s.cfg.Limits.MaxVLs)
 }

@@ -3,6 +3,7 @@ package sm
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/ibex-fabric/ibex/internal/walk"
 	"github.com/ibex-fabric/ibex/mad"
@@ -51,7 +52,15 @@ func (m *Manager) compute(work func()) error {
 func (m *Manager) dispatch(msg *mad.Message) {
 	d := msg.Data
 	switch {
-	case msg.Err != nil || len(d) < mad.HeaderSize || d.IsResponse():
+	case len(d) < mad.HeaderSize:
+	case msg.Err != nil || d.IsResponse():
+		if d.Class() == mad.ClassSA {
+			m.admin.Reported(d.TID())
+		}
+	case d.Class().IsSubnet() && len(d) >= mad.Size && d.AttrID() == mad.AttrSMInfo && d.Method() != mad.MethodTrap:
+		m.answerSMInfo(msg)
+	case m.role == mad.SMStandby || m.role == mad.SMNotActive:
+		// Its sender tries again, and by then knows the master's LID.
 	case d.Class() == mad.ClassSA:
 		m.admin.Enqueue(msg)
 	case !d.Class().IsSubnet() || len(d) < mad.Size:
@@ -59,9 +68,9 @@ func (m *Manager) dispatch(msg *mad.Message) {
 		// First the manager is busy, then the trap is no longer pending: one
 		// who waits for both sees no gap.
 		m.noteTrap(d)
-		m.answer(msg, mad.StatusOK)
-	case d.Method() == mad.MethodGet && d.AttrID() == mad.AttrSMInfo:
-		m.fillSMInfo(d.Data())
+		if mad.SMP(d).MKey() == 0 { // a repression needs the key, which a trap need not carry
+			mad.SMP(d).SetMKey(m.cfg.MKey)
+		}
 		m.answer(msg, mad.StatusOK)
 	default:
 		m.answer(msg, mad.StatusUnsupportedAttribute)
@@ -76,34 +85,37 @@ func (m *Manager) answer(msg *mad.Message, status mad.Status) {
 	}
 }
 
-func (m *Manager) fillSMInfo(data []byte) {
-	var asker mad.SMInfo
-	asker.Decode(data)
-	done, _ := m.window.Progress()
-	info := mad.SMInfo{GUID: m.guid, ActCount: uint32(done), Priority: m.cfg.Priority, State: m.Status().State}
-	if asker.Key == m.cfg.SMKey {
-		info.Key = m.cfg.SMKey
-	}
-	clear(data)
-	info.Encode(data)
-}
-
 // noteTrap asks for the sweep that a trap needs. A node repeats a trap that had no
 // route, so a sweep that mends routes sets off old news. Where a trap may be that,
 // a light sweep decides.
 func (m *Manager) noteTrap(d mad.Datagram) {
 	var notice mad.Notice
 	notice.Decode(d.Data())
-	if d.AttrID() != mad.AttrNotice || !notice.Generic {
+	if d.AttrID() != mad.AttrNotice {
+		return
+	}
+	if m.admin.Forward(notice); !notice.Generic {
 		return
 	}
 	m.cfg.Log.Debug("trap", "number", notice.Trap, "lid", notice.IssuerLID)
 	switch {
+	case notice.Trap >= mad.TrapBadMKey && notice.Trap <= mad.TrapBadQKey:
+		m.noteViolation(&notice)
 	case notice.Trap != mad.TrapLinkChange && notice.Trap != mad.TrapLocalChange:
 	case m.mayBeOld(&notice):
 		m.agenda.ask(lightSweep)
 	default:
 		m.agenda.ask(heavySweep)
+	}
+}
+
+// noteViolation logs one a second at most, since any host can cause them at will.
+func (m *Manager) noteViolation(notice *mad.Notice) {
+	m.leaseRunning = m.leaseRunning || notice.Trap == mad.TrapBadMKey && m.cfg.MKeyLease != 0
+	if time.Since(m.lastAlarm) >= time.Second {
+		m.lastAlarm = time.Now()
+		key := [...]string{"M_Key", "P_Key", "Q_Key"}[notice.Trap-mad.TrapBadMKey]
+		m.cfg.Log.Warn("a port refused a packet with a wrong key", "key", key, "lid", notice.IssuerLID)
 	}
 }
 

@@ -2,9 +2,12 @@ package sm
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/sm/routing"
 	"github.com/ibex-fabric/ibex/internal/sm/subnet"
 	"github.com/ibex-fabric/ibex/internal/walk"
@@ -13,12 +16,11 @@ import (
 // A router stands between the sweep and package routing. It keeps its last
 // result, since many sweeps change nothing that routes depend on.
 type router struct {
-	graph  routing.Graph
-	tables routing.Tables
+	last *routing.Result
 }
 
-// route fills in the subnet's tables.
-func (r *router) route(net *subnet.Subnet) {
+// route fills in the subnet's tables, which have been checked.
+func (r *router) route(ctx context.Context, net *subnet.Subnet, cfg *Config) error {
 	var switches []*walk.Node
 	for _, n := range net.Nodes {
 		if n.IsSwitch() {
@@ -26,17 +28,28 @@ func (r *router) route(net *subnet.Subnet) {
 		}
 	}
 	if len(switches) == 0 {
-		return
+		return nil
 	}
 	// In this order, the same fabric gives the same graph however it was walked.
 	slices.SortFunc(switches, func(a, b *walk.Node) int { return cmp.Compare(a.Info.NodeGUID, b.Info.NodeGUID) })
 	graph := graphOf(net, switches)
-	if !slices.EqualFunc(graph.Switches, r.graph.Switches, sameSwitch) {
-		r.graph, r.tables = graph, routing.Route(&graph)
+	if r.last == nil || !slices.EqualFunc(graph.Switches, r.last.Graph.Switches, sameSwitch) {
+		result, err := routing.Compute(ctx, &graph, cfg.Routing)
+		if err != nil {
+			return fmt.Errorf("route the subnet: %w", err)
+		}
+		for _, notice := range result.Notices {
+			cfg.Log.Info("routing", "notice", notice)
+		}
+		for _, warning := range result.Warnings {
+			cfg.Log.Warn("UNSAFE ROUTES ARE BEING LOADED", "engine", result.Engine, "fault", warning)
+		}
+		r.last = result
 	}
 	for i, n := range switches {
-		net.Tables[n.Index] = r.tables[i]
+		net.Tables[n.Index] = r.last.Tables[i]
 	}
+	return nil
 }
 
 func sameSwitch(a, b routing.Switch) bool { return a.GUID == b.GUID && slices.Equal(a.Ports, b.Ports) }
@@ -46,10 +59,13 @@ func graphOf(net *subnet.Subnet, switches []*walk.Node) routing.Graph {
 	for i, n := range switches {
 		vertex[n.Index] = int32(i)
 	}
+	end := func(kind routing.PortKind, p *walk.Port, rate ib.Rate) routing.Port {
+		return routing.Port{Kind: kind, LID: net.LID(p), LMC: net.LMC(p), GUID: p.GUID, Rate: rate}
+	}
 	graph := routing.Graph{Switches: make([]routing.Switch, len(switches))}
 	for i, n := range switches {
 		ports := make([]routing.Port, len(n.Ports))
-		ports[0] = routing.Port{Kind: routing.Service, LID: net.LID(&n.Ports[0])}
+		ports[0] = end(routing.Service, &n.Ports[0], 0)
 		for j := range n.Ports {
 			far, rate := n.Ports[j].Peer, n.Ports[j].Link.Rate()
 			switch {
@@ -57,9 +73,9 @@ func graphOf(net *subnet.Subnet, switches []*walk.Node) routing.Graph {
 			case far.Node.IsSwitch():
 				ports[j] = routing.Port{Kind: routing.Trunk, Peer: vertex[far.Node.Index], PeerPort: far.Number, Rate: rate}
 			case strings.Contains(far.Node.Description, "Aggregation Node"):
-				ports[j] = routing.Port{Kind: routing.Service, LID: net.LID(far), Rate: rate}
+				ports[j] = end(routing.Service, far, rate)
 			default:
-				ports[j] = routing.Port{Kind: routing.Host, LID: net.LID(far), Rate: rate}
+				ports[j] = end(routing.Host, far, rate)
 			}
 		}
 		graph.Switches[i] = routing.Switch{GUID: n.Info.NodeGUID, Ports: ports}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -46,7 +47,7 @@ func (m *Manager) run() error {
 		if err := m.do(max(asked, m.retry.due)); err != nil {
 			return err
 		}
-		if !m.retry.unsettled {
+		if !m.retry.unsettled && !m.awaitsHandover() {
 			m.agenda.rest()
 		}
 	}
@@ -55,12 +56,20 @@ func (m *Manager) run() error {
 // pause serves the port until something is asked for or due. Silent nodes are
 // looked for with the same back-off as retries have.
 func (m *Manager) pause() error {
-	wait := m.cfg.SweepInterval
+	wait, longest := m.cfg.SweepInterval, m.cfg.SweepInterval
+	if wait < 0 {
+		wait, longest = math.MaxInt64, defaultSweepInterval
+	}
+	backoff := firstBackoff << min(m.retry.attempts, 30)
 	switch {
+	case m.awaitsHandover():
+		wait = min(m.cfg.PollInterval, backoff)
+	case m.leader != nil || m.role == mad.SMNotActive:
+		wait = m.cfg.PollInterval
 	case m.retry.abandoned > 0:
 		wait = firstBackoff << (m.retry.abandoned - 1)
 	case m.retry.due == heavySweep || m.seen != nil && len(m.seen.Silent) > 0:
-		wait = min(wait, firstBackoff<<min(m.retry.attempts, 30))
+		wait = min(longest, backoff)
 	}
 	m.retry.attempts++
 	m.verifying = false
@@ -68,18 +77,39 @@ func (m *Manager) pause() error {
 	defer unwatch()
 	ctx, cancel := context.WithTimeout(asked, wait)
 	defer cancel()
-	return m.serve(ctx)
+	return m.serveJoins(ctx)
+}
+
+func (m *Manager) awaitsHandover() bool { return m.role == mad.SMMaster && m.leader != nil }
+
+// look does a job short of a heavy sweep, and reports whether one is needed.
+func (m *Manager) look(j job) (changed bool, err error) {
+	if m.leader != nil {
+		waiting, err := m.poll()
+		return !waiting, err
+	}
+	if m.leaseRunning {
+		return true, nil
+	}
+	m.verifying = j == lightSweep
+	return m.lightSweep(j == patrol)
 }
 
 func (m *Manager) do(j job) error {
+	if m.role == mad.SMNotActive {
+		return nil
+	}
 	if j != heavySweep {
-		m.verifying = j == lightSweep
-		if changed, err := m.lightSweep(j == patrol); err != nil || !changed {
+		if changed, err := m.look(j); err != nil || !changed {
 			return err
 		}
 		m.agenda.take(heavySweep)
 		m.retry.attempts = 0
 	}
+	if m.leader = nil; m.role == mad.SMStandby {
+		m.setRole(mad.SMDiscovering)
+	}
+	m.adoptConfig()
 	m.verifying = true
 	s := &sweep{Manager: m}
 	err := s.run()
@@ -109,7 +139,9 @@ func (m *Manager) conclude(s *sweep) {
 	r.abandoned, r.problems = 0, texts
 	r.unsettled = (news || s.changed) && r.attempts < maxBusyRetries
 	r.due = patrol
-	if news || s.changed || s.unfinished {
+	if m.leader != nil { // polls decide when to sweep again
+		r.unsettled = false
+	} else if news || s.changed || s.unfinished {
 		r.due = heavySweep
 	}
 	if news {
@@ -117,20 +149,21 @@ func (m *Manager) conclude(s *sweep) {
 			m.cfg.Log.Warn("sweep met a problem", "problem", text, "of", len(texts))
 		}
 	}
-	var status Status
+	wasUp := r.up
+	r.up = s.net != nil && !s.unfinished && !s.changed && m.seen.Info(m.seen.Local).State != ib.PortDown
+	if r.up {
+		m.precedence = portFirst
+	}
+	if r.up && (!wasUp || s.wrote) {
+		m.cfg.Log.Info("SUBNET UP", "switches", len(m.loaded), "lids", len(s.net.EndPorts))
+	}
 	m.agenda.update(func(st *Status) {
-		st.State, st.Err = mad.SMMaster, summarize(s.problems)
+		st.Up, st.Err = r.up, summarize(s.problems)
 		st.Sweeps++
 		if s.net != nil {
 			st.Switches, st.EndPorts = len(m.loaded), len(s.net.EndPorts)
 		}
-		status = *st
 	})
-	wasUp := r.up
-	r.up = s.net != nil && !s.unfinished && !s.changed && m.seen.Info(m.seen.Local).State != ib.PortDown
-	if r.up && (!wasUp || s.wrote) {
-		m.cfg.Log.Info("SUBNET UP", "switches", status.Switches, "lids", status.EndPorts)
-	}
 }
 
 func summarize(problems []error) error {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/sm/subnet"
 	"github.com/ibex-fabric/ibex/internal/walk"
+	"github.com/ibex-fabric/ibex/mad"
 )
 
 // A sweep is given up when the fabric has changed under it, but only so many
@@ -21,7 +22,7 @@ const (
 
 var (
 	errOvertaken = errors.New("the fabric changed during the sweep")
-	// errRefused ends a sweep whose problems say why it can do no more.
+	// errRefused ends a sweep that can do no more: its problems or the election say why.
 	errRefused = errors.New("the subnet cannot be configured")
 )
 
@@ -30,6 +31,9 @@ var (
 type sweep struct {
 	*Manager
 	net *subnet.Subnet
+
+	heldKeys keyTables           // what ports have, where net says what they are to have
+	unloaded map[*walk.Port]bool // their P_Key or QoS tables could not be read or written
 
 	problems   []error
 	unfinished bool // some request failed, which only another heavy sweep can mend
@@ -41,15 +45,21 @@ func (s *sweep) run() error {
 	if err := s.window.Reset(); err != nil {
 		return err
 	}
-	s.current = nil
+	s.window.UseKeys(s.mkeys)
+	s.current, s.leaseRunning = nil, false
+	s.holdJoins()
 	for _, phase := range []struct {
 		name string
 		run  func() error
 	}{
 		{"discovering", s.discover},
+		{"electing", s.elect},
 		{"routing", s.plan},
+		{"reading partitions", s.planPorts},
 		{"loading tables", s.loadTables},
 		{"activating ports", s.configurePorts},
+		{"saving", s.save},
+		{"loading multicast tables", s.loadMulticast},
 		{"verifying", s.verify},
 	} {
 		s.agenda.enterPhase(phase.name, s.window)
@@ -67,7 +77,7 @@ func (s *sweep) discover() error {
 	f, err := walk.Walk(s.window, func() error {
 		stopped = s.flush()
 		return stopped
-	}, walk.Options{ClearChanges: true})
+	}, walk.Options{ClearChanges: true, SpareManaged: s.role != mad.SMMaster})
 	switch {
 	case stopped != nil:
 		return stopped
@@ -87,16 +97,18 @@ func (s *sweep) plan() error {
 	var refusal error
 	err := s.compute(func() {
 		var byLID []*walk.Port
-		if byLID, refusal = s.cfg.LIDs.assign(s.seen); refusal == nil {
-			s.net = subnet.New(s.seen, byLID)
-			s.net.Prefix, s.net.PacketLifeTime = s.cfg.Prefix, subnetTimeout
-			s.net.Partitions = []subnet.Partition{{Name: "Default", Key: 0x7fff, IPoIB: true, Groups: []subnet.Group{{
-				MGID: [16]byte{0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 12: 0xff, 0xff, 0xff, 0xff},
-				PKey: 0xffff, QKey: 0x0b1b, MTU: 4, Rate: 3, Scope: 2,
-			}}}}
-			s.router.route(s.net)
+		if byLID, refusal = s.cfg.LIDs.assign(s.seen, &s.cfg, s.precedence); refusal != nil {
+			return
+		}
+		net := subnet.New(s.seen, byLID)
+		net.Prefix, net.PacketLifeTime = s.cfg.Prefix, s.cfg.Limits.SubnetTimeout
+		if refusal = s.router.route(s.ctx, net, &s.cfg); refusal == nil {
+			s.net = net
 		}
 	})
+	if s.net != nil {
+		s.net.Managers = s.managers()
+	}
 	if err != nil || refusal == nil {
 		return err
 	}

@@ -131,8 +131,8 @@ func TestAdoptsARunningSubnet(t *testing.T) {
 		port := rig.Open("leaf1")
 		sent := recordOf(port)
 		smtest.Check(t, rig.Up(port, sm.Config{}).Close())
-		if sets := sent.take(mad.MethodSet); len(sets) > 0 {
-			t.Errorf("a manager in the same place wrote %v", countByAttribute(sets))
+		if diff := cmp.Diff(map[mad.AttrID]int{mad.AttrPortInfo: 128}, countByAttribute(sent.take(mad.MethodSet))); diff != "" {
+			t.Errorf("a manager in the same place should only have each host register again:\n%s", diff)
 		}
 
 		port = rig.Open("node9")

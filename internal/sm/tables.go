@@ -9,10 +9,7 @@ import (
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-const (
-	blockSize      = len(mad.LinearForwardingTable{}.Ports)
-	switchLifeTime = 18 // about a second, as OpenSM sets it
-)
+const blockSize = len(mad.LinearForwardingTable{}.Ports)
 
 // A switchTable is what a switch's linear forwarding table is known to hold. It
 // stays true whenever a sweep is given up.
@@ -54,7 +51,7 @@ func (s *sweep) loadTables() error {
 		s.loaded[n.Info.NodeGUID] = t
 		// The top goes first: a loss of power at any later moment then shows,
 		// because it resets the top.
-		if n.Switch.LinearTop != t.marks.top || n.Switch.LifeTime != switchLifeTime {
+		if n.Switch.LinearTop != t.marks.top || n.Switch.LifeTime != s.cfg.Limits.PacketLife {
 			s.window.Queue(n.Target, smp.Request{Op: &l.setSwitch, Subject: t})
 		} else {
 			l.queueBlocks(t)
@@ -72,6 +69,7 @@ func (s *sweep) wantedTable(n *walk.Node, old *switchTable) *switchTable {
 	info := s.net.Info(self)
 	if old == nil || old.unconfirmed || old.marks != (marks{info.LID, info.SMLID, n.Switch.LinearTop}) {
 		t.running = n.Switch.LinearTop != 0
+		s.joins.forwarding.Forget(n, t.running)
 		return t
 	}
 	for i := range min(len(t.held), len(old.held)) {
@@ -88,7 +86,8 @@ type loader struct {
 func (l *loader) fillSwitch(r smp.Request, data []byte) {
 	t := r.Subject.(*switchTable)
 	info := t.node.Switch
-	info.LinearTop, info.LifeTime = t.marks.top, switchLifeTime
+	info.LinearTop, info.LifeTime = t.marks.top, l.cfg.Limits.PacketLife
+	info.MulticastTop = l.firstMulticastTop(t)
 	info.PortStateChange = false // true would clear it, and hide a change
 	info.Encode(data)
 	l.wrote = true
@@ -106,6 +105,7 @@ func (l *loader) switchSet(r smp.Request, data []byte, err error) {
 	t.unconfirmed = false
 	if t.node.Switch.PortStateChange { // it may have lost power since it was read
 		clear(t.held)
+		l.joins.forwarding.Forget(t.node, true)
 		t.running = true
 	}
 	l.queueBlocks(t)

@@ -10,6 +10,8 @@ type Target struct {
 	// Parent is the target that the route passes last, if any.
 	Parent *Target
 
+	keys map[uint8]uint64 // the M_Keys that are known, by Via
+
 	epoch uint64 // the state below is stale unless this is the window's
 	targetState
 }
@@ -22,6 +24,7 @@ type targetState struct {
 	parked     bool // out of the line until a check ends
 	checking   bool // a request timed out, and it has been asked whether it is there
 	lost       bool // it was not
+	slowed     bool
 }
 
 // way says whether any switch on the route to t is lost, or being checked.

@@ -60,6 +60,10 @@ type Window struct {
 	check    Op
 	troubled bool // something has timed out, so routes need looking at
 
+	keys   []uint64
+	likely int // index in keys
+	pace   pace
+
 	slots   []slot
 	free    []uint8
 	lastTID uint32
@@ -72,8 +76,10 @@ type Window struct {
 
 type slot struct {
 	Request
+	attempt
 	target *Target // nil if the slot is free
 	tid    uint32
+	round  uint32
 }
 
 // Open registers an agent on the port.
@@ -85,6 +91,7 @@ func Open(port mad.Port, cfg Config) (*Window, error) {
 	w := &Window{port: port, cfg: cfg, slots: make([]slot, cfg.InFlight), free: make([]uint8, 0, cfg.InFlight)}
 	w.check = Op{Method: mad.MethodGet, Attr: mad.AttrNodeInfo, Done: w.checked}
 	w.out = mad.Message{Timeout: cfg.Timeout, Retries: cfg.Retries, Data: make(mad.Datagram, mad.Size)}
+	w.pace.limit = cfg.InFlight
 	w.forget()
 	if err := w.register(); err != nil {
 		return nil, err
@@ -177,12 +184,12 @@ func (w *Window) Run(ctx context.Context) error {
 }
 
 func (w *Window) fill() error {
-	for len(w.free) > 0 {
+	for w.flying() < w.pace.limit {
 		t, r := w.next()
 		if t == nil {
 			break
 		}
-		if err := w.send(t, r); errors.Is(err, mad.ErrClosed) || errors.Is(err, mad.ErrRemoved) {
+		if err := w.send(t, r, w.firstAttempt(t, r.Via)); errors.Is(err, mad.ErrClosed) || errors.Is(err, mad.ErrRemoved) {
 			return err
 		} else if err != nil {
 			w.finish(r, nil, err)
@@ -198,7 +205,7 @@ func (w *Window) next() (*Target, Request) {
 		return t, Request{Op: &w.check, Subject: t}
 	}
 	for ; w.line.first != nil; w.line.dropFirst() {
-		if t := w.line.first; t.head != 0 && t.flying < w.cfg.PerSwitch && !w.park(t) {
+		if t := w.line.first; t.head != 0 && w.hasRoom(t) && !w.park(t) {
 			return t, w.backlog.pop(t)
 		}
 	}
@@ -219,7 +226,7 @@ func (w *Window) park(t *Target) bool {
 	return true
 }
 
-func (w *Window) send(t *Target, r Request) error {
+func (w *Window) send(t *Target, r Request, try attempt) error {
 	if w.troubled {
 		if lost, _ := t.way(); lost {
 			return ErrLost
@@ -239,6 +246,7 @@ func (w *Window) send(t *Target, r Request) error {
 	w.out.Agent = w.agent
 	w.out.Peer = mad.SMP(w.out.Data).Init(mad.Route{Path: path}, 0, r.Op.Method, r.Op.Attr, r.Modifier)
 	w.out.Data.SetTID(uint64(tid))
+	mad.SMP(w.out.Data).SetMKey(try.key)
 	if r.Op.Fill != nil {
 		r.Op.Fill(r, mad.SMP(w.out.Data).Data())
 	}
@@ -246,7 +254,7 @@ func (w *Window) send(t *Target, r Request) error {
 		return err
 	}
 	w.free = w.free[:len(w.free)-1]
-	w.slots[index] = slot{Request: r, target: t, tid: tid}
+	w.slots[index] = slot{Request: r, attempt: try, target: t, tid: tid, round: w.pace.round}
 	t.flying++
 	return nil
 }
@@ -267,8 +275,14 @@ func (w *Window) complete(m *mad.Message) {
 	// Staying with the same few switches keeps their tables in the cache.
 	w.line.pushFront(s.target)
 
+	if m.Err == nil {
+		w.learn(&s)
+		w.speedUp()
+	}
 	switch {
+	case m.Err != nil && w.retry(s):
 	case m.Err != nil:
+		w.slowDown(&s)
 		if s.Op != &w.check {
 			w.suspect(s.target)
 		}

@@ -100,13 +100,25 @@ func (f *Fabric) Ports(yield func(*Port) bool) {
 // Ask queues a request that enters p's node by p, or by any port of a switch.
 // Its subject is p.
 func (f *Fabric) Ask(w *smp.Window, p *Port, op *smp.Op, modifier uint32) {
-	r := smp.Request{Op: op, Subject: p, Modifier: modifier}
+	target, via := f.way(p)
+	w.Queue(target, smp.Request{Op: op, Subject: p, Modifier: modifier, Via: via})
+}
+
+func (f *Fabric) way(p *Port) (target *smp.Target, via uint8) {
 	if p.Node.IsSwitch() || p == f.Local {
-		w.Queue(p.Node.Target, r)
-		return
+		return p.Node.Target, 0
 	}
-	r.Via = p.Peer.Number
-	w.Queue(p.Peer.Node.Target, r)
+	return p.Peer.Node.Target, p.Peer.Number
+}
+
+// Update takes a PortInfo that p has just sent. If that shows an M_Key, later
+// requests to p carry it.
+func (f *Fabric) Update(p *Port, data []byte) {
+	info := f.Info(p)
+	if info.Decode(data); info.MKey != 0 && p.End() == p {
+		target, via := f.way(p)
+		target.SetKey(via, info.MKey)
+	}
 }
 
 // Clone returns a fabric with the same graph and its own copy of each PortInfo.

@@ -27,6 +27,9 @@ type Options struct {
 	// read, so that any change that the walk misses leaves it set. Without it
 	// the walk writes nothing.
 	ClearChanges bool
+	// SpareManaged leaves it set on switches that have routes: it may be news
+	// that their manager has yet to read.
+	SpareManaged bool
 }
 
 type walker struct {
@@ -150,7 +153,8 @@ func (w *walker) gotSwitch(r smp.Request, data []byte, err error) {
 		return
 	}
 	n.Switch.Decode(data)
-	if w.opts.ClearChanges && n.Switch.PortStateChange && r.Op == &w.getSwitch {
+	spared := w.opts.SpareManaged && n.Switch.LinearTop != 0
+	if w.opts.ClearChanges && !spared && n.Switch.PortStateChange && r.Op == &w.getSwitch {
 		n.Cleared = true
 		w.Ask(w.window, p, &w.clearSwitch, 0)
 		return
@@ -169,7 +173,7 @@ func (w *walker) gotPort(r smp.Request, data []byte, err error) {
 		w.infos = slices.Grow(w.infos, len(w.infos)) // append would copy it five times over
 	}
 	w.infos = append(w.infos, mad.PortInfo{})
-	w.Info(p).Decode(data)
+	w.Update(p, data)
 	if p.Number != 0 && w.isUp(p) && w.leadsOn(p) {
 		w.probe(p)
 	}

@@ -1,0 +1,89 @@
+// Package lines reads small text files as editors and Windows save them.
+package lines
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// The limits of a file. One line has room for every GUID of the largest subnet.
+const (
+	maxLineBytes = 4 << 20
+	maxFileBytes = 64 << 20
+)
+
+// Each calls parse with every line that is not blank or a comment, trimmed, and
+// its number. An error gets the file's name and that number.
+func Each(name string, r io.Reader, parse func(number int, line string) error) error {
+	return scan(name, r, parse, func(err error) error { return err })
+}
+
+// Salvage is [Each] for a file of which a part is better than nothing: it reports
+// each error, and goes on if it can.
+func Salvage(name string, r io.Reader, parse func(number int, line string) error, report func(error)) {
+	if err := scan(name, r, parse, func(err error) error { report(err); return nil }); err != nil {
+		report(err)
+	}
+}
+
+func scan(name string, r io.Reader, parse func(int, string) error, bad func(error) error) error {
+	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	lines.Buffer(nil, maxLineBytes)
+	number, size := 1, 0
+	for ; lines.Scan(); number++ {
+		var err error
+		switch line := strings.TrimSpace(lines.Text()); {
+		case size > maxFileBytes:
+			return fmt.Errorf("%s:%d: the file is larger than the limit of %d MiB", name, number, maxFileBytes>>20)
+		case strings.Contains(line, "\r"):
+			err = errors.New("a carriage return inside the line: save the file with LF or CRLF line ends")
+		case line != "" && line[0] != '#':
+			err = parse(number, line)
+		}
+		if err != nil {
+			if err := bad(fmt.Errorf("%s:%d: %w", name, number, err)); err != nil {
+				return err
+			}
+		}
+		size += len(lines.Bytes()) + 1
+	}
+	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return fmt.Errorf("%s:%d: the line is longer than the limit of %d MiB", name, number, maxLineBytes>>20)
+	} else if err != nil {
+		return fmt.Errorf("read %s: %w", name, err)
+	}
+	return nil
+}
+
+// Uncomment returns a line without what follows a "#".
+func Uncomment(line string) string {
+	text, _, _ := strings.Cut(line, "#")
+	return strings.TrimSpace(text)
+}
+
+// Number reads a number in decimal, or in hexadecimal after "0x". It refuses
+// leading zeros where they matter, since C takes them for octal and people do not.
+func Number(text string, least, most uint64) (uint64, error) {
+	digits, isHex := strings.CutPrefix(strings.ToLower(text), "0x")
+	base := 10
+	if isHex {
+		base = 16
+	}
+	n, err := strconv.ParseUint(digits, base, 64)
+	switch {
+	case errors.Is(err, strconv.ErrSyntax):
+		return 0, fmt.Errorf("%.40q is not a number: want decimal, or hexadecimal after 0x", text)
+	case !isHex && text[0] == '0' && n > 7:
+		return 0, fmt.Errorf("%.40q is ambiguous: write 0x before hexadecimal, and no leading zero before decimal", text)
+	case err != nil || n < least || n > most:
+		return 0, fmt.Errorf("%.40s is out of range: want %d to %d", text, least, most)
+	}
+	return n, nil
+}

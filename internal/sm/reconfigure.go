@@ -1,0 +1,80 @@
+package sm
+
+import (
+	"slices"
+
+	"github.com/ibex-fabric/ibex/ib"
+)
+
+// maxMKeys limits the keys that are tried on a port, since a silent one costs a
+// timeout for each.
+const maxMKeys = 4
+
+// A Store keeps what should outlive a manager.
+type Store interface {
+	// Save is called at the end of each heavy sweep of a master, with the LIDs of
+	// all ports that it has known and the M_Keys of those that are there.
+	Save(lids map[ib.GUID]LIDRange, mkeys map[ib.GUID]uint64) error
+}
+
+// Reconfigure has a heavy sweep apply new settings, and does not wait for it. Log,
+// LIDs, Store, SAKey and the timeouts and limits of SMPs keep their values.
+func (m *Manager) Reconfigure(cfg Config) error {
+	if err := cfg.check(); err != nil {
+		return err
+	}
+	m.next.Store(&cfg)
+	m.agenda.ask(heavySweep)
+	return nil
+}
+
+// adoptConfig runs between sweeps.
+func (m *Manager) adoptConfig() {
+	next := m.next.Swap(nil)
+	if next == nil {
+		return
+	}
+	old := m.cfg
+	m.cfg = next.withDefaults()
+	c := &m.cfg
+	c.Log, c.LIDs, c.Store, c.SAKey = old.Log, old.LIDs, old.Store, old.SAKey
+	c.Timeout, c.Retries, c.InFlight, c.PerSwitch = old.Timeout, old.Retries, old.InFlight, old.PerSwitch
+	m.limitsSet = m.limitsSet && *m.cfg.Limits == *old.Limits
+	m.router = router{}
+	m.addMKeys(m.cfg.MKey)
+}
+
+// addMKeys puts keys before those that ports may still have.
+func (m *Manager) addMKeys(keys ...uint64) {
+	var list []uint64
+	for _, key := range append(keys, m.mkeys...) {
+		// Zero is never worth a retry: a port without a key takes any.
+		if !slices.Contains(list, key) && (key != 0 || len(list) == 0) && len(list) < maxMKeys {
+			list = append(list, key)
+		}
+	}
+	m.mkeys = list
+}
+
+// save costs only the store if it fails, as on a full disk.
+func (s *sweep) save() error {
+	if s.cfg.Store == nil {
+		return nil
+	}
+	var failure error
+	err := s.compute(func() {
+		mkeys := make(map[ib.GUID]uint64, len(s.net.EndPorts))
+		for _, p := range s.net.EndPorts {
+			// A port that hides its key has the one that is on record, if any.
+			if info := s.net.Info(p); info.MKey != 0 || info.MKeyProtect == 0 {
+				mkeys[p.GUID] = info.MKey
+			}
+		}
+		failure = s.cfg.Store.Save(s.cfg.LIDs.All(), mkeys)
+	})
+	if failure != nil && !s.unsaved {
+		s.cfg.Log.Warn("cannot save the LIDs and keys: the subnet runs on, and each heavy sweep tries again", "error", failure)
+	}
+	s.unsaved = failure != nil
+	return err
+}
