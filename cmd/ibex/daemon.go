@@ -9,9 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ibex-fabric/ibex/internal/attach/simserver"
 	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/internal/control"
 	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/ibsim"
 	"github.com/ibex-fabric/ibex/internal/logs"
 )
 
@@ -20,10 +22,12 @@ type clusterFlags struct {
 	topologyFlags
 	manager   managerFlag
 	managerOn string
+	settings  managerSettings
 	boot      bootFlag
 	disabled  []string
 	grace     time.Duration
 	levels    logs.Levels
+	ibsim     simserver.Config
 }
 
 func (f *clusterFlags) register(cmd *cobra.Command) {
@@ -32,13 +36,18 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Var(&f.manager, "sm", "the subnet manager; with none, run your own under 'ibex exec'")
 	flags.StringVar(&f.managerOn, "sm-on", "", "run the built-in manager on `NODE` (default: the best connected switch)")
+	f.settings.register(flags, sharedFlags)
 	flags.Var(&f.boot, "boot", "how many hosts start at once; the others start when first named")
 	flags.StringArrayVar(&f.disabled, "disable", nil, "boot with the adapter `HOST/DEVICE` disabled (repeatable)")
 	flags.DurationVar(&f.grace, "grace", host.DefaultGrace, "how long an orderly removal waits for clients")
+	flags.StringVar(&f.ibsim.Name, "ibsim", "", "also serve programs under libumad2sim that have `NAME` in "+ibsim.NameVariable)
 	flags.Var(&f.levels, "log-level", "debug, info, warn or error, for all or by layer (fabric, host, sm, attach, control), as in warn,sm=debug")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if f.manager == "none" && f.managerOn != "" {
 			return errors.New("--sm-on places the built-in manager, which --sm none leaves out")
+		}
+		if f.manager == "none" && f.settings.given() {
+			return errors.New("-F, -P and -R are for the built-in manager, which --sm none leaves out")
 		}
 		return nil
 	}
@@ -53,6 +62,9 @@ type daemon struct {
 // start makes the socket first, so that a clash is known at once and early
 // clients wait in its queue.
 func (f *clusterFlags) start(spec, socket string) (daemon, error) {
+	if err := f.settings.load(); err != nil {
+		return daemon{}, err
+	}
 	listener, err := control.Listen(socket)
 	if err != nil {
 		return daemon{}, err
@@ -62,6 +74,8 @@ func (f *clusterFlags) start(spec, socket string) (daemon, error) {
 		NoManager: f.manager == "none", ManagerOn: f.managerOn, Boot: int(f.boot), Disabled: f.disabled, Log: log,
 		Host: host.Config{Grace: max(f.grace, 1), Alarms: os.Stderr},
 	}
+	cfg.Manager = f.settings.first.Manager
+	f.settings.warn(logs.SM.Of(log))
 	if f.boot == 0 {
 		cfg.Boot = -1
 	}
@@ -70,11 +84,17 @@ func (f *clusterFlags) start(spec, socket string) (daemon, error) {
 	if err == nil {
 		c, err = cluster.Start(t, cfg)
 	}
+	var sim *simserver.Server
+	if f.ibsim.Log = log; err == nil && f.ibsim.Name != "" {
+		if sim, err = simserver.Start(c, f.ibsim); err != nil {
+			c.Close()
+		}
+	}
 	if err != nil {
 		listener.Close()
 		return daemon{}, err
 	}
-	return daemon{control.Serve(listener, c, log), c}, nil
+	return daemon{control.Serve(listener, c, log, control.WithIbsim(sim)), c}, nil
 }
 
 type managerFlag string

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/attach"
 	"github.com/ibex-fabric/ibex/internal/control"
+	"github.com/ibex-fabric/ibex/internal/ibsim"
 )
 
 // beforeCommand checks for a command after "--", and the number of arguments before.
@@ -96,6 +97,7 @@ ibex commands: they reach this cluster, and no other run.
 				return err
 			}
 			dash := cmd.ArgsLenAtDash()
+			flags.ibsim.Host = host
 			d, err := flags.start(optional(args[:dash]), socket)
 			if err != nil {
 				return err
@@ -105,6 +107,13 @@ ibex commands: they reach this cluster, and no other run.
 				return err
 			}
 			env := withFirstOnPath(dir)
+			if flags.ibsim.Name != "" {
+				env = withVariable(env, ibsim.NameVariable, flags.ibsim.Name)
+				if err := attach.Available(); err != nil {
+					warn("the command runs on no host, and has only ibsim's protocol: " + err.Error())
+					return runPlainly(socket, args[dash:], env, d.Down())
+				}
+			}
 			return execOn(cmd.Context(), control.Client{Socket: socket}, host, args[dash:], env)
 		}),
 	}

@@ -16,19 +16,11 @@ var ErrWrongKind = errors.New("wrong kind of node")
 
 // SetLink takes the cable out of NODE:PORT, or puts it back.
 func (c *Cluster) SetLink(port string, up bool) error {
-	if err := c.object.Enter(); err != nil {
-		return err
-	}
-	defer c.object.Leave()
 	ref, err := c.names.Port(port)
 	if err != nil {
 		return err
 	}
-	if err := c.fabric.Node(ref.Node).SetCable(ref.Port, up); err != nil {
-		return fmt.Errorf("%s: %w", c.portName(ref), err)
-	}
-	logs.Fabric.Of(c.cfg.Log).Info("cable changed", "port", c.portName(ref), "in", up)
-	return nil
+	return c.SetCable(ref, up)
 }
 
 // SetSwitch cuts a switch's power, or gives it back. It comes back with empty tables.

@@ -70,6 +70,7 @@ type PortStatus struct {
 // Status looks at every port, and checks every route if all are up.
 func (c *Cluster) Status() Status {
 	s := Status{Counts: c.counts, Managers: []ManagerStatus{}, DownLinks: []PortStatus{}, Absent: []NodeStatus{}}
+	s.Links = 0 // cables can be laid, so they are counted anew
 	for _, n := range c.topology.Nodes {
 		for number := range n.Ports {
 			c.countPort(&s, topology.PortRef{Node: n, Port: uint8(number)})
@@ -97,11 +98,14 @@ func (c *Cluster) Status() Status {
 }
 
 func (c *Cluster) countPort(s *Status, ref topology.PortRef) {
-	plan, view := ref.Node.Ports[ref.Port], c.fabric.Node(ref.Node).ViewPort(ref.Port)
+	plan, view := c.portNow(ref)
 	if view.Info.Capabilities&mad.CapSM != 0 {
 		s.Managers = append(s.Managers, c.managerStatus(ref, view.Info.LID))
 	}
 	isFirstEnd := plan.Peer != nil && (ref.Node.GUID < plan.Peer.GUID || ref.Node == plan.Peer && ref.Port <= plan.PeerPort)
+	if isFirstEnd {
+		s.Links++
+	}
 	if isFirstEnd && view.Info.State == ib.PortActive {
 		s.ActiveLinks++
 	} else if isFirstEnd && view.Info.State == ib.PortDown {
@@ -161,7 +165,7 @@ func (c *Cluster) HostStatus(name string) (HostStatus, error) {
 
 func (c *Cluster) nodeStatus(h *host.Host, a topology.Adapter) NodeStatus {
 	return NodeStatus{
-		Name: c.names.Name(a.Node), Device: a.Device, Type: a.Node.Type, GUID: a.Node.GUID,
+		Name: c.names.Name(a.Node), Device: a.Device, Type: a.Node.Type, GUID: c.fabric.Node(a.Node).ViewInfo(0).NodeGUID,
 		Description: c.fabric.Node(a.Node).Description(), State: stateOf(h, a),
 	}
 }
@@ -176,7 +180,7 @@ func stateOf(h *host.Host, a topology.Adapter) host.AdapterState {
 }
 
 func (c *Cluster) portStatus(ref topology.PortRef) PortStatus {
-	plan, view := ref.Node.Ports[ref.Port], c.fabric.Node(ref.Node).ViewPort(ref.Port)
+	plan, view := c.portNow(ref)
 	s := PortStatus{
 		Name: c.portName(ref), Port: ref.Port, State: view.Info.State, PhysState: view.Info.PhysState, Link: view.Link,
 		GUID: plan.GUID, LID: view.Info.LID, SMLID: view.Info.SMLID,
@@ -197,7 +201,7 @@ func (c *Cluster) portStatus(ref topology.PortRef) PortStatus {
 }
 
 func (c *Cluster) whyDown(ref topology.PortRef) string {
-	plan := ref.Node.Ports[ref.Port]
+	plan, _ := c.portNow(ref)
 	if plan.Peer == nil && ref.Port != 0 {
 		return "no cable"
 	}

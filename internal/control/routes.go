@@ -70,6 +70,7 @@ func (s *Server) routes() http.Handler {
 	handle("GET /v1/trace", s.trace)
 	mux.HandleFunc("GET /v1/events", s.events)
 	mux.HandleFunc("POST /v1/attach", s.attach)
+	mux.HandleFunc("POST /v1/console", s.console)
 	handle("POST /v1/down", func(*http.Request) (any, error) {
 		s.shutDown()
 		return struct{}{}, nil

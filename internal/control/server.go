@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ibex-fabric/ibex/internal/attach/simserver"
 	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/life"
@@ -25,6 +26,7 @@ const clientTimeout = 10 * time.Second
 type Server struct {
 	object   life.Object // its calls are the programs that are attached
 	cluster  *cluster.Cluster
+	sim      *simserver.Server // or nil
 	log      *slog.Logger
 	listener net.Listener
 	http     http.Server
@@ -35,8 +37,11 @@ type Server struct {
 }
 
 // Serve takes over a listener and a cluster, and serves in the background.
-func Serve(listener net.Listener, c *cluster.Cluster, log *slog.Logger) *Server {
+func Serve(listener net.Listener, c *cluster.Cluster, log *slog.Logger, options ...func(*Server)) *Server {
 	s := &Server{cluster: c, log: log, listener: listener}
+	for _, option := range options {
+		option(s)
+	}
 	s.object.Root(life.Spec{Name: "control endpoint", Release: func() { listener.Close() }})
 	s.programs, s.endPrograms = context.WithCancel(context.Background())
 	s.http.Handler, s.http.ReadHeaderTimeout = s.routes(), clientTimeout
@@ -56,6 +61,9 @@ func (s *Server) Down() <-chan struct{} { return s.object.Closed() }
 // subscribers watch, and then ends the programs and frees the socket's name.
 func (s *Server) shutDown() {
 	s.cluster.Close()
+	if s.sim != nil {
+		s.sim.Close()
+	}
 	s.endPrograms()
 	s.object.Close(host.ErrClosed)
 }

@@ -20,6 +20,7 @@ type Node struct {
 	mu          sync.Mutex // guards the rest, and the ports
 	power       power
 	attached    *Attachment
+	guid        ib.GUID
 	description string
 	led         bool
 	sw          *switchState // nil on other nodes
@@ -47,11 +48,11 @@ const (
 
 func (n *Node) build(f *Fabric, index int, plan *topology.Node) {
 	n.fabric, n.index, n.plan, n.power = f, index, plan, running
-	n.ports = make([]port, len(plan.Ports))
+	n.guid, n.ports = plan.GUID, make([]port, len(plan.Ports))
 	best := bestLink(plan)
 	for i := range n.ports {
 		p := &n.ports[i]
-		p.node, p.number, p.best = n, uint8(i), plan.Ports[i].Link
+		p.node, p.number, p.best, p.guid = n, uint8(i), plan.Ports[i].Link, plan.Ports[i].GUID
 		if plan.Ports[i].Peer == nil {
 			p.best = best
 		}
@@ -122,7 +123,7 @@ func (p *port) endPort() *port {
 func (n *Node) nodeInfo(at *port) mad.NodeInfo {
 	return mad.NodeInfo{
 		BaseVersion: 1, ClassVersion: 1, Type: n.plan.Type, NumPorts: uint8(len(n.ports) - 1),
-		SystemGUID: n.plan.SystemGUID, NodeGUID: n.plan.GUID, PortGUID: at.endPort().guid(),
+		SystemGUID: n.plan.SystemGUID, NodeGUID: n.guid, PortGUID: at.endPort().guid,
 		PartitionCap: pkeysPerPort, DeviceID: n.plan.DeviceID, LocalPort: at.number, VendorID: n.plan.VendorID,
 	}
 }
@@ -139,6 +140,8 @@ type PortView struct {
 	Info mad.PortInfo
 	Link ib.Link // zero when the port is down
 	Cut  bool    // the cable was taken out
+	GUID ib.GUID
+	Peer topology.PortRef // zero with no cable
 }
 
 // Description returns what the node calls itself now.
@@ -154,7 +157,7 @@ func (n *Node) ViewPort(number uint8) PortView {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	p := &n.ports[number]
-	return PortView{p.info, p.link, p.cut}
+	return PortView{p.info, p.link, p.cut, p.guid, p.peer.ref()}
 }
 
 // ViewTables returns copies of an end port's GUIDs and P_Keys.

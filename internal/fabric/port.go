@@ -16,6 +16,8 @@ type port struct {
 	best   ib.Link // the most that the port supports
 	link   ib.Link // what it runs at; zero when down
 	fdr10  bool    // FDR10 is enabled
+	guid   ib.GUID
+	loss   *loss // nil unless the agent loses SMPs here
 
 	info   mad.PortInfo
 	tables *tables // nil until a manager writes one
@@ -23,8 +25,6 @@ type port struct {
 }
 
 func (p *port) isEnd() bool { return (p.node.sw != nil) == (p.number == 0) }
-
-func (p *port) guid() ib.GUID { return p.node.plan.Ports[p.number].GUID }
 
 // answersTo reports whether lid is one of an end port's.
 func (p *port) answersTo(lid ib.LID) bool {

@@ -36,7 +36,10 @@ func (p *port) edgeSwitch() *Node {
 	if p.node.sw != nil {
 		return p.node
 	}
-	return p.peer.node
+	if peer := p.far(); peer != nil {
+		return peer.node
+	}
+	return nil
 }
 
 // A routeWalk follows routes a block of LIDs at a time, which keeps it in the
@@ -72,7 +75,7 @@ func (r *routeWalk) checkLID(offset int, owner destination, home int32, fromAll 
 		for r.visited[at] <= earlier {
 			r.visited[at] = r.walks
 			out, ports := entries[at], r.across[at]
-			if out == mad.NoRoute && i > 0 && !fromAll || int(out) < len(ports) && ports[out] == owner {
+			if out == mad.NoRoute && i > 0 && !fromAll || int(out) < len(ports) && (ports[out] == owner || ports[out] == unknown) {
 				break
 			}
 			if int(out) >= len(ports) || ports[out] < 0 || ports[out] == nowhere || r.visited[ports[out]] == r.walks {

@@ -10,12 +10,12 @@ import (
 
 // Settled judges by the fabric's own state whether the managers, whichever they
 // are, have finished: in every part that one can reach, no trap is pending and
-// every port is Active and routed. If not, the error gives one reason.
+// every responsive port is Active and routed. If not, the error gives one reason.
 func (f *Fabric) Settled() error {
 	before := f.linkChanges.Load()
 	s := survey{switchIndex: map[*Node]int32{}, seen: map[*port]bool{}}
 	for _, manager := range f.managerPorts() {
-		if s.seen[manager] {
+		if s.seen[manager] || manager.isUnresponsive() {
 			continue
 		}
 		if err := s.checkPart(manager); err != nil {
@@ -65,7 +65,11 @@ type surveyedEnd struct {
 // index, or nowhere.
 type destination int32
 
-const nowhere destination = 1 << 30
+const (
+	nowhere destination = 1<<30 + iota
+	// unknown is a switch that forwards, but answers no manager: nobody is to blame for its tables.
+	unknown
+)
 
 func (p *port) String() string { return fmt.Sprintf("%q port %d", p.node.plan.Description, p.number) }
 
@@ -76,9 +80,9 @@ func (s *survey) checkPart(manager *port) error {
 		return err
 	}
 	depth := 0
-	if manager.node.sw == nil {
+	if peer := manager.far(); !peer.isUnresponsive() {
 		depth++
-		if _, err := s.reach(manager.peer); err != nil {
+		if _, err := s.reach(peer); err != nil {
 			return err
 		}
 	}
@@ -136,7 +140,13 @@ func (s *survey) crossLinks(n *Node, further bool) error {
 		state, peer := p.info.State, p.peer
 		n.mu.Unlock()
 		to := nowhere
-		if state != ib.PortDown && (further || s.seen[peer.endPort()]) {
+		switch {
+		case state == ib.PortDown:
+		case peer.isUnresponsive():
+			if state == ib.PortActive && peer.node.sw != nil {
+				to = unknown
+			}
+		case further || s.seen[peer.endPort()]:
 			if state != ib.PortActive {
 				return fmt.Errorf("%v is %v", p, state)
 			}
@@ -169,6 +179,9 @@ func (s *survey) checkAddresses() ([]destination, error) {
 	for _, e := range s.ends {
 		if int(e.smLID) >= len(owners) || owners[e.smLID] == 0 || !s.ends[^owners[e.smLID]].isSM {
 			return nil, fmt.Errorf("%v does not have a running manager's LID as its SM LID", e.port)
+		}
+		if first := s.ends[0]; e.smLID != first.smLID {
+			return nil, fmt.Errorf("%v and %v have different managers", first.port, e.port)
 		}
 	}
 	return owners, nil

@@ -48,6 +48,8 @@ func (in *port) manage(w *Work, pkt packet.Packet) verdict {
 		return consumed
 	case d.AttrID() == mad.AttrSMInfo && n.attached != nil:
 		return forDriver
+	case in.loses(d, false):
+		return consumed
 	}
 	d.Answer(r.answer(d))
 	if r.bounce != nil {
@@ -55,6 +57,9 @@ func (in *port) manage(w *Work, pkt packet.Packet) verdict {
 		r.bounce.retrain(w)
 		n.mu.Lock()
 		r.describeAfterBounce(d.AttrID())
+	}
+	if in.loses(d, true) {
+		return consumed
 	}
 	source := pkt.DLID()
 	if source == ib.PermissiveLID && d.Class() == mad.ClassSubnet {

@@ -47,7 +47,7 @@ func (p *port) write() *tables {
 
 func (p *port) guids() [guidsPerPort]ib.GUID {
 	guids := p.read().aliases.GUIDs
-	guids[0] = p.guid()
+	guids[0] = p.guid
 	return guids
 }
 

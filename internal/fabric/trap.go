@@ -100,7 +100,9 @@ func (p *port) sendTrap(w *Work, t *trap, now time.Time) {
 	t.notice.IssuerLID = p.info.LID
 	t.notice.Encode(d.Data())
 	header := packet.UD{SLID: p.info.LID, DLID: p.info.SMLID, SL: p.info.SMSL, PKey: ib.DefaultPKey}
-	w.queue.Push(flight{p, header.Append(w.Buffer(), d)})
+	if !p.isMute() {
+		w.queue.Push(flight{p, header.Append(w.Buffer(), d)})
+	}
 
 	t.due, t.wait = now.Add(t.wait), min(2*t.wait, maxTrapRetry)
 	p.node.fabric.traps.watch(p, t.due)

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/control"
+)
+
+// The statuses that a shell gives a command that it cannot run.
+const (
+	exitNotExecutable = 126
+	exitNotFound      = 127
+)
+
+// runPlainly runs a command on no host, where it can reach the cluster only through
+// its sockets. The command is ended if the cluster goes down.
+func runPlainly(socket string, args, env []string, down <-chan struct{}) error {
+	socket, err := filepath.Abs(socket)
+	if err != nil {
+		return err
+	}
+	env = withVariable(env, control.SocketVariable, socket)
+	// exec.Command looks on this process's PATH.
+	for _, entry := range env {
+		if path, ok := strings.CutPrefix(entry, "PATH="); ok {
+			if err := os.Setenv("PATH", path); err != nil {
+				return err
+			}
+		}
+	}
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, os.Stdin, os.Stdout, os.Stderr
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	defer signal.Stop(signals)
+	if err := cmd.Start(); err != nil {
+		fmt.Fprintln(os.Stderr, "ibex:", printable(err.Error()))
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+			return exitStatus(exitNotFound)
+		}
+		return exitStatus(exitNotExecutable)
+	}
+	supervise(cmd, signals, down)
+	if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return exitStatus(128 + int(status.Signal()))
+	}
+	if code := cmd.ProcessState.ExitCode(); code != 0 {
+		return exitStatus(code)
+	}
+	return nil
+}
+
+// supervise returns when the command has ended. Signalling one that just has is no error.
+func supervise(cmd *exec.Cmd, signals <-chan os.Signal, down <-chan struct{}) {
+	const grace = 2 * time.Second
+	ended := make(chan error, 1)
+	go func() { ended <- cmd.Wait() }()
+	var overdue <-chan time.Time
+	for {
+		select {
+		case <-ended:
+			return
+		case sig := <-signals:
+			_ = cmd.Process.Signal(sig)
+		case <-down:
+			down, overdue = nil, time.After(grace)
+			_ = cmd.Process.Signal(syscall.SIGTERM)
+		case <-overdue:
+			_ = cmd.Process.Kill()
+		}
+	}
+}

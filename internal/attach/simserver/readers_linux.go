@@ -1,0 +1,35 @@
+package simserver
+
+// Replies that wait unread all count against the one control socket, so a client
+// that asks and never reads would soon leave no room for anyone's. The kernel
+// tells only their total. But if that has not fallen between a reply and the same
+// client's next request, then that client has not read the reply.
+type readers map[string]reader
+
+type reader struct {
+	unread int // replies in a row
+	total  int // after the last of them
+}
+
+const (
+	maxUnread  = 16
+	maxReaders = 1 << 16
+)
+
+// keepsUp reports whether a client should be answered. total is the socket's now.
+func (rs readers) keepsUp(name string, total int) bool {
+	if total == 0 || len(rs) >= maxReaders {
+		clear(rs)
+	}
+	if total < rs[name].total {
+		delete(rs, name)
+	}
+	return rs[name].unread < maxUnread
+}
+
+func (rs readers) replied(name string, total int) {
+	// A client that is quick has read the reply already, and the total is as it was.
+	if total > 0 {
+		rs[name] = reader{rs[name].unread + 1, total}
+	}
+}

@@ -1,0 +1,124 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/logs"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// Topology returns the cluster as it was built. Cables and GUIDs may have changed since.
+func (c *Cluster) Topology() *topology.Topology { return c.topology }
+
+// Fabric returns the hardware, to be looked at. Changes go through the cluster.
+func (c *Cluster) Fabric() *fabric.Fabric { return c.fabric }
+
+// alter makes one change to the hardware at a port.
+func (c *Cluster) alter(what string, at topology.PortRef, change func(*fabric.Node) error) error {
+	if err := c.object.Enter(); err != nil {
+		return err
+	}
+	defer c.object.Leave()
+	if err := change(c.fabric.Node(at.Node)); err != nil {
+		return fmt.Errorf("%s: %w", c.portName(at), err)
+	}
+	logs.Fabric.Of(c.cfg.Log).Info(what, "port", c.portName(at))
+	return nil
+}
+
+// LoseSMPs makes the agent of a node lose SMPs, or with no name those of all nodes,
+// until it is called with the zero Loss. Wait does not wait for a silent node.
+func (c *Cluster) LoseSMPs(name string, loss fabric.Loss) error {
+	nodes := c.topology.Nodes
+	if name != "" {
+		n, err := c.names.Node(name)
+		if err != nil {
+			return err
+		}
+		nodes = []*topology.Node{n}
+	}
+	for _, n := range nodes {
+		for number := range n.Ports {
+			if err := c.LoseSMPsAt(topology.PortRef{Node: n, Port: uint8(number)}, loss); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// LoseSMPsAt is LoseSMPs for those that come in by one port.
+func (c *Cluster) LoseSMPsAt(at topology.PortRef, loss fabric.Loss) error {
+	if inRange := loss.Share >= 0 && loss.Share <= 1; !inRange {
+		return fmt.Errorf("the share of SMPs to lose is from 0 to 1, not %v", loss.Share)
+	}
+	if err := c.object.Enter(); err != nil {
+		return err
+	}
+	defer c.object.Leave()
+	c.fabric.Node(at.Node).SetLoss(at.Port, loss)
+	return nil
+}
+
+// SetCable is SetLink for a port that has been looked up.
+func (c *Cluster) SetCable(at topology.PortRef, in bool) error {
+	what := "cable taken out"
+	if in {
+		what = "cable put back"
+	}
+	return c.alter(what, at, func(n *fabric.Node) error { return n.SetCable(at.Port, in) })
+}
+
+// Connect lays a new cable between two ports that have none, or had theirs taken out.
+func (c *Cluster) Connect(a, b topology.PortRef) error {
+	return c.alter("cable laid", a, func(n *fabric.Node) error {
+		if a.Port == 0 || b.Port == 0 {
+			return errors.New("port 0 takes no cable")
+		}
+		return n.Connect(a.Port, c.fabric.Node(b.Node), b.Port)
+	})
+}
+
+// ClearPort takes a port's cable out, and resets the port.
+func (c *Cluster) ClearPort(at topology.PortRef) error {
+	return c.alter("port cleared", at, func(n *fabric.Node) error {
+		n.Clear(at.Port)
+		return nil
+	})
+}
+
+// SetLID changes an end port's LIDs without its manager's knowledge.
+func (c *Cluster) SetLID(at topology.PortRef, lid ib.LID, lmc uint8) error {
+	return c.alter("LID changed", at, func(n *fabric.Node) error {
+		switch {
+		case (at.Node.Type == ib.Switch) != (at.Port == 0):
+			return errors.New("only port 0 of a switch has a LID")
+		case !lid.IsUnicast() || lmc > 7:
+			return fmt.Errorf("want a LID from 1 to %d, and an LMC from 0 to 7", ib.MaxUnicastLID)
+		}
+		n.SetLID(at.Port, lid, lmc)
+		return nil
+	})
+}
+
+// SetGUID changes the GUID of an adapter's port, or with port 0 that of a node. It
+// may be another's, so that a manager can be shown a duplicate. The node keeps its names.
+func (c *Cluster) SetGUID(at topology.PortRef, guid ib.GUID) error {
+	return c.alter("GUID changed", at, func(n *fabric.Node) error {
+		if at.Port == 0 || at.Node.Type == ib.Switch {
+			n.SetGUID(guid)
+		} else {
+			n.SetPortGUID(at.Port, guid)
+		}
+		return nil
+	})
+}
+
+// portNow returns a port of the topology with the cable and the GUID that it has now.
+func (c *Cluster) portNow(ref topology.PortRef) (topology.Port, fabric.PortView) {
+	view := c.fabric.Node(ref.Node).ViewPort(ref.Port)
+	return topology.Port{GUID: view.GUID, Peer: view.Peer.Node, PeerPort: view.Peer.Port}, view
+}

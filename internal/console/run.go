@@ -1,0 +1,193 @@
+package console
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/attach/simserver"
+	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/mad"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// A runner carries out one command.
+type runner struct {
+	command
+	cluster *cluster.Cluster
+	sim     *simserver.Server
+	out     io.Writer
+	// targets are the command's nodes, at port 0 if it gave none.
+	targets []topology.PortRef
+}
+
+var actions = map[string]func(*runner) error{
+	"Dump": (*runner).dump, "Route": (*runner).route, "Link": (*runner).link, "Clear": (*runner).clear,
+	"Error": (*runner).loseSMPs, "Baselid": (*runner).setLID,
+	"Verbose": (*runner).verbose, "Attached": (*runner).attached, "X": (*runner).disconnect,
+	"Unlink": func(r *runner) error { return r.setCables(false) },
+	"ReLink": func(r *runner) error { return r.setCables(true) },
+	"Guid":   func(r *runner) error { return r.cluster.SetGUID(r.targets[0], ib.GUID(r.numbers[0])) },
+	"Start":  func(*runner) error { return nil },
+	"PerformanceSet": func(*runner) error {
+		return fmt.Errorf("%w: ibex has no port counters to set", errors.ErrUnsupported)
+	},
+}
+
+// Run carries out one line on a cluster. sim is its ibsim server, or nil. A command
+// that fails has written nothing.
+func Run(c *cluster.Cluster, sim *simserver.Server, line string, out io.Writer) (err error) {
+	r := runner{cluster: c, sim: sim, out: out}
+	if r.command, err = parse(strings.TrimSpace(line)); err != nil {
+		return err
+	}
+	action := actions[r.name]
+	if action == nil {
+		return fmt.Errorf("%s is for the console, not for the cluster", r.name)
+	}
+	for i := range r.nodes {
+		target, err := r.find(&r.nodes[i])
+		if err != nil {
+			return err
+		}
+		r.targets = append(r.targets, target)
+	}
+	return action(&r)
+}
+
+// find also takes ibex's NODE:PORT, and then fills in the operand's port.
+func (r *runner) find(o *operand) (topology.PortRef, error) {
+	names := r.cluster.Names()
+	node, err := names.Node(o.name)
+	switch {
+	case err == nil && o.port == noPort:
+		return topology.PortRef{Node: node}, nil
+	case err == nil:
+		return names.Port(fmt.Sprintf("%s:%d", node.ID, o.port))
+	case o.port != noPort || !strings.Contains(o.name, ":"):
+		return topology.PortRef{}, err
+	}
+	ref, err := names.Port(o.name)
+	o.port = int(ref.Port)
+	return ref, err
+}
+
+// ports returns the port that the command names, or else all of its node's.
+func (r *runner) ports() []topology.PortRef {
+	at := r.targets[0]
+	if r.nodes[0].port != noPort {
+		return r.targets[:1]
+	}
+	return portsOf(at.Node)
+}
+
+func portsOf(n *topology.Node) []topology.PortRef {
+	var ports []topology.PortRef
+	for number := range n.Ports {
+		if number > 0 || n.Type == ib.Switch {
+			ports = append(ports, topology.PortRef{Node: n, Port: uint8(number)})
+		}
+	}
+	return ports
+}
+
+func (r *runner) view(at topology.PortRef) fabric.PortView {
+	return r.cluster.Fabric().Node(at.Node).ViewPort(at.Port)
+}
+
+func (r *runner) link() error {
+	if r.nodes[0].port == noPort || r.nodes[1].port == noPort {
+		return errors.New("a cable needs a port at each end")
+	}
+	return r.cluster.Connect(r.targets[0], r.targets[1])
+}
+
+func (r *runner) setCables(in bool) error {
+	for _, at := range r.ports() {
+		view := r.view(at)
+		switch applies := view.Peer.Node != nil && view.Cut == in; {
+		case applies:
+			if err := r.cluster.SetCable(at, in); err != nil {
+				return err
+			}
+		case r.nodes[0].port == noPort:
+		case in:
+			return fmt.Errorf("no cable was taken out of %s", label(at))
+		default:
+			return fmt.Errorf("%s is not linked", label(at))
+		}
+	}
+	return nil
+}
+
+func (r *runner) clear() error {
+	for _, at := range r.ports() {
+		if err := r.cluster.ClearPort(at); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *runner) loseSMPs() error {
+	loss := fabric.Loss{Share: float64(r.numbers[0]) / 100}
+	if len(r.numbers) > 1 {
+		loss.Attr = mad.AttrID(r.numbers[1])
+	}
+	for _, at := range r.ports() {
+		if err := r.cluster.LoseSMPsAt(at, loss); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *runner) setLID() error {
+	at := r.targets[0]
+	if at.Port == 0 && at.Node.Type != ib.Switch {
+		return errors.New("say which port is to get the LID")
+	}
+	lmc := r.view(at).Info.LMC
+	if len(r.numbers) > 1 {
+		lmc = uint8(r.numbers[1])
+	}
+	return r.cluster.SetLID(at, ib.LID(r.numbers[0]), lmc)
+}
+
+func (r *runner) verbose() error {
+	level := 0
+	if r.sim != nil {
+		if len(r.numbers) > 0 {
+			r.sim.SetVerbosity(int(r.numbers[0]))
+		}
+		level = r.sim.Verbosity()
+	} else if len(r.numbers) > 0 && r.numbers[0] > 0 {
+		return errors.New("there are no ibsim clients to log: the cluster was started without --ibsim")
+	}
+	fmt.Fprintf(r.out, "simulator verbose level is %d\n", level)
+	return nil
+}
+
+func (r *runner) attached() error {
+	if r.sim == nil {
+		return nil
+	}
+	for _, c := range r.sim.Clients() {
+		role := ""
+		if c.SM {
+			role = " SM"
+		}
+		fmt.Fprintf(r.out, "Client %d: pid %d connected at %q port %#x, lid %d, qp %d%s\n", c.Slot, c.PID, c.Node, uint64(c.GUID), c.LID, c.QP, role)
+	}
+	return nil
+}
+
+func (r *runner) disconnect() error {
+	if r.sim == nil || !r.sim.Drop(int(r.numbers[0])) {
+		return fmt.Errorf("there is no client %d: Attached lists them", r.numbers[0])
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+package fabric
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/mad"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+func (p *port) ref() topology.PortRef {
+	if p == nil {
+		return topology.PortRef{}
+	}
+	return topology.PortRef{Node: p.node.plan, Port: p.number}
+}
+
+// ViewInfo returns the NodeInfo of a request that comes in by a port.
+func (n *Node) ViewInfo(number uint8) mad.NodeInfo {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.nodeInfo(&n.ports[number])
+}
+
+// ViewSwitch returns a switch's settings, and the port for each LID up to its top.
+func (n *Node) ViewSwitch() (mad.SwitchInfo, []uint8) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	table := slices.Repeat([]uint8{mad.NoRoute}, int(n.sw.info.LinearTop)+1)
+	copy(table, n.sw.linear)
+	return n.sw.info, table
+}
+
+// A Hop is one cable of a route.
+type Hop struct{ Out, In topology.PortRef }
+
+// PortAt returns the first end port that answers to a LID.
+func (f *Fabric) PortAt(lid ib.LID) (topology.PortRef, bool) {
+	for i := range f.nodes {
+		n := &f.nodes[i]
+		n.mu.Lock()
+		ends, found := n.endPorts(), -1
+		for j := 0; j < len(ends) && found < 0; j++ {
+			if ends[j].answersTo(lid) {
+				found = j
+			}
+		}
+		n.mu.Unlock()
+		if found >= 0 {
+			return ends[found].ref(), true
+		}
+	}
+	return topology.PortRef{}, false
+}
+
+// Trace follows the tables as a data packet would, from an end port to a LID. With
+// an error, which is about the node where they end, it returns the hops so far.
+func (n *Node) Trace(number uint8, to ib.LID) ([]Hop, error) {
+	var hops []Hop
+	entered := map[*port]bool{}
+	for at := &n.ports[number]; !entered[at]; {
+		entered[at] = true
+		out, next, err := at.step(to, len(hops) == 0)
+		if next == nil {
+			return hops, err
+		}
+		hops, at = append(hops, Hop{out.ref(), next.ref()}), next
+	}
+	return hops, errors.New("the route goes in a circle")
+}
+
+// step returns no ports once the packet has arrived.
+func (p *port) step(to ib.LID, starting bool) (out, next *port, err error) {
+	n := p.node
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch out = p; {
+	case p.info.State != ib.PortActive:
+		return nil, nil, fmt.Errorf("port %d is %v", p.number, p.info.State)
+	case p.endPort().answersTo(to):
+		return nil, nil, nil
+	case n.sw == nil && !starting:
+		return nil, nil, fmt.Errorf("port %d does not have LID %d", p.number, to)
+	case n.sw != nil:
+		entry := n.sw.route(to)
+		if entry == 0 || int(entry) >= len(n.ports) || entry == p.number {
+			return nil, nil, fmt.Errorf("its entry for LID %d is %d (top %d)", to, entry, n.sw.info.LinearTop)
+		}
+		out = &n.ports[entry]
+	}
+	if out.info.State != ib.PortActive {
+		return nil, nil, fmt.Errorf("port %d is %v", out.number, out.info.State)
+	}
+	return out, out.peer, nil
+}

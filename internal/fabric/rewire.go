@@ -1,0 +1,119 @@
+package fabric
+
+import (
+	"errors"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/event"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// ErrPortTaken is the error of putting a cable in a port that has one.
+var ErrPortTaken = errors.New("a port already has a cable")
+
+// Connect cables two ports that have no cable, or whose cables were taken out and
+// are now forgotten. Neither may be a port 0.
+func (n *Node) Connect(number uint8, other *Node, otherNumber uint8) error {
+	w := NewWork()
+	defer w.Run()
+	n.fabric.links.Lock()
+	defer n.fabric.links.Unlock()
+	a, b := &n.ports[number], &other.ports[otherNumber]
+	if a.peer != nil && !a.cut || b.peer != nil && !b.cut {
+		return ErrPortTaken
+	}
+	// All four ports are down, so no packet follows a cable that is half changed.
+	a.peer.setPeer(nil)
+	b.peer.setPeer(nil)
+	a.setPeer(b)
+	b.setPeer(a)
+	n.fabric.linkChanges.Add(1)
+	defer a.lockEnds()()
+	a.train(w, false)
+	return nil
+}
+
+func (p *port) setPeer(peer *port) {
+	if p != nil {
+		p.node.mu.Lock()
+		defer p.node.mu.Unlock()
+		p.peer, p.cut = peer, false
+	}
+}
+
+// far returns the port across the cable, or nil, to one who holds no lock.
+func (p *port) far() *port {
+	p.node.mu.Lock()
+	defer p.node.mu.Unlock()
+	return p.peer
+}
+
+// Clear takes a port's cable out, if it has one, and makes the port forget what a
+// manager told it. A switch's port 0 forgets its LIDs.
+func (n *Node) Clear(number uint8) {
+	w := NewWork()
+	defer w.Run()
+	n.fabric.links.Lock()
+	defer n.fabric.links.Unlock()
+	p := &n.ports[number]
+	if p.peer == nil {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+	} else {
+		defer p.lockEnds()()
+		p.cut, p.peer.cut = true, true
+		p.train(w, false)
+	}
+	p.readdress(func(info *mad.PortInfo) { info.LID, info.LMC, info.SMLID = 0, 0, 0 })
+	if number != 0 {
+		isSM := p.info.Capabilities & mad.CapSM // that is the driver's
+		p.reset()
+		p.info.Capabilities |= isSM
+	}
+}
+
+// readdress changes an end port's addresses as a Set would, so that its driver hears.
+func (p *port) readdress(change func(*mad.PortInfo)) {
+	if p.isEnd() {
+		want := p.info
+		change(&want)
+		p.configureAddresses(&want)
+	}
+}
+
+// SetLID changes an end port's LIDs behind its manager's back. No trap is sent,
+// but the nearest switch shows a change to the manager's next sweep.
+func (n *Node) SetLID(number uint8, lid ib.LID, lmc uint8) {
+	n.fabric.links.Lock()
+	defer n.fabric.links.Unlock()
+	p := &n.ports[number]
+	n.mu.Lock()
+	p.readdress(func(info *mad.PortInfo) { info.LID, info.LMC = lid, lmc })
+	isDown := p.info.State == ib.PortDown
+	n.mu.Unlock()
+	if edge := p.edgeSwitch(); !isDown && edge != nil && edge.sw != nil {
+		edge.mu.Lock()
+		defer edge.mu.Unlock()
+		edge.sw.info.PortStateChange = true
+	}
+}
+
+// SetGUID gives the node another GUID, which it keeps without power. On a switch
+// that is its port's too.
+func (n *Node) SetGUID(guid ib.GUID) {
+	n.mu.Lock()
+	n.guid = guid
+	n.mu.Unlock()
+	if n.sw != nil {
+		n.SetPortGUID(0, guid)
+	}
+}
+
+// SetPortGUID gives an end port another GUID, which it keeps without power.
+func (n *Node) SetPortGUID(number uint8, guid ib.GUID) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p := &n.ports[number]
+	p.guid = guid
+	p.notify(event.GIDChange, p.info.LID)
+}
