@@ -2,6 +2,7 @@ package event
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -45,19 +46,22 @@ func (h *Hub) Publish(e Event) bool {
 	if !h.remember(e) {
 		return false
 	}
-	// Clients come up oldest first and go down newest first, as later ones may
-	// be built on earlier ones.
-	order := slices.All(h.subscribers)
-	if e.Kind == AdapterRemoving || e.Kind == AdapterRemoved || e.Kind == AdapterSuspended {
-		order = slices.Backward(h.subscribers)
-	}
-	for _, s := range order {
+	for _, s := range h.audience(e.Kind) {
 		s.push(e)
 	}
 	if h.parent != nil {
 		h.parent.Publish(e)
 	}
 	return true
+}
+
+// audience has clients come up oldest first and go down newest first, as later
+// ones may be built on earlier ones.
+func (h *Hub) audience(k Kind) iter.Seq2[int, *Subscription] {
+	if k == AdapterRemoving || k == AdapterRemoved || k == AdapterSuspended {
+		return slices.Backward(h.subscribers)
+	}
+	return slices.All(h.subscribers)
 }
 
 func (h *Hub) remember(e Event) (news bool) {

@@ -46,7 +46,7 @@ func (s *Service) recipient(d mad.Datagram) (*agent, *send) {
 	}
 	for _, a := range s.agents {
 		// A client that does its own RMPP gets the segments that follow the first.
-		if d.IsResponse() && d.IsRMPP() && !a.RMPP && a.stamp == uint32(d.TID()>>32) || !d.IsResponse() && a.serves(d) {
+		if d.IsResponse() && d.IsRMPP() && !a.RMPP && a.stamp == uint32(d.TID()>>32) || !d.IsResponse() && a.Serves(d) {
 			return a, nil
 		}
 	}

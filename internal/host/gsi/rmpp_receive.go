@@ -11,8 +11,8 @@ import (
 const (
 	// receiveWindow is how many segments a sender may send before it must wait.
 	receiveWindow = 64
-	// assemblyTimeout is how long the next window may take.
-	assemblyTimeout = 40 * time.Second
+	// assemblyTimeout is how long the next window may take: five of a sender's tries.
+	assemblyTimeout = 5 * ackTimeout
 )
 
 // An assembly is the receiver's side of RMPP: the first segment's headers, and

@@ -93,7 +93,7 @@ func (out *send) sendWindow(s *Service, w *fabric.Work) error {
 			h.Length = t.segments*segmentPayload - padding
 		}
 		h.Encode(segment[mad.HeaderSize:])
-		if err := s.transmit(w, out.agent.qp, &out.to, segment[:]); err != nil {
+		if err := s.transmit(w, out.agent.QP, &out.to, segment[:]); err != nil {
 			return err
 		}
 	}

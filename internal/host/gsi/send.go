@@ -64,21 +64,16 @@ func (p *Port) Send(m *mad.Message) error {
 }
 
 func (s *Service) check(a *agent, m *mad.Message) error {
-	d := m.Data
-	if len(d) < mad.SAHeaderOffset {
-		return fmt.Errorf("%w: a message of %d bytes lacks its headers", mad.ErrInvalid, len(d))
+	if err := a.Check(m); err != nil {
+		return err
 	}
-	long := 0
+	d, long := m.Data, 0
 	if a.RMPP && d.IsRMPP() {
 		long = len(d)
 	}
 	switch {
 	case long > MaxMessage:
 		return fmt.Errorf("%w: a message has at most %d bytes", mad.ErrInvalid, MaxMessage)
-	case long == 0 && len(d) > mad.Size:
-		return fmt.Errorf("%w: a message of %d bytes needs RMPP", mad.ErrInvalid, len(d))
-	case m.Timeout < 0 || m.Retries < 0:
-		return fmt.Errorf("%w: a negative timeout or number of retries", mad.ErrInvalid)
 	case s.isInFlight(a, m):
 		return fmt.Errorf("%w: transaction %#x is still in flight", mad.ErrInvalid, uint32(d.TID()))
 	case (long > 0 || m.Timeout > 0) && !a.port.hasRoom(long):
@@ -146,7 +141,7 @@ func (out *send) transmit(s *Service, w *fabric.Work) error {
 	if out.transfer.active() {
 		return out.sendWindow(s, w)
 	}
-	return s.transmit(w, out.agent.qp, &out.to, out.data)
+	return s.transmit(w, out.agent.QP, &out.to, out.data)
 }
 
 // patience is how long to wait for what must come next.
