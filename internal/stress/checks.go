@@ -64,7 +64,10 @@ func (r *rig) checkLeaks() error {
 		c.close()
 	}
 	r.stale = nil
-	if err := errors.Join(append(errs, r.subject.events.check(r.subject.devices))...); err != nil {
+	for _, h := range r.hosts {
+		errs = append(errs, h.events.check(h.devices))
+	}
+	if err := errors.Join(errs...); err != nil {
 		return err
 	}
 	if r.program != nil {

@@ -1,0 +1,31 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestStressReportsOnTheUsersProgram(t *testing.T) {
+	t.Parallel()
+	needExec(t, "ibstat")
+	const untilRemoval = `while [ -e /dev/infiniband/umad0 ]; do sleep 0.01; done; `
+	for _, c := range []struct {
+		name, script string
+		status       int
+		want         []string
+	}{
+		{"sound", `trap 'echo stopping; exit 0' TERM; while :; do ibstat -l | wc -l; sleep 0.01; done`, 0, []string{"0 0", "2 2", "stopping"}},
+		{"crashing", untilRemoval + `kill -SEGV $$`, 1, []string{"the program crashed: signal 11", "node2: shutdown"}},
+		{"giving up", untilRemoval + `exit 3`, 1, []string{"the program exited with status 3", "node2: shutdown"}},
+		{"stubborn", `trap '' TERM; while :; do sleep 1; done`, 1, []string{"would not stop", "stop the program"}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			p := startIbex(t, "stress", "shutdown", "--cycles", "3", "--pause", "400ms", "--json", "--", "sh", "-c", c.script)
+			if p.wait() != c.status || !strings.HasPrefix(p.stdout.String(), "[") {
+				t.Errorf("exit status %d, with:\n%s", p.wait(), &p.stdout)
+			}
+			contains(t, p.stderr.String(), c.want...)
+		})
+	}
+}
