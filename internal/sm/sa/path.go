@@ -1,147 +1,226 @@
 package sa
 
 import (
+	"math"
+
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/walk"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-// A value counts only together with its selector.
-const (
-	byMTU      = mad.PathRecordMTUSelector | mad.PathRecordMTU
-	byRate     = mad.PathRecordRateSelector | mad.PathRecordRate
-	byLifeTime = mad.PathRecordLifeTimeSelector | mad.PathRecordLifeTime
-)
+// sharedPreference marks a path that has a LID in common with an earlier one.
+const sharedPreference = 2
+
+// A pathQuery allocates nothing: hosts ask for a path before every first packet.
+type pathQuery struct {
+	*query
+	like    mad.PathRecord
+	bounds  bounds
+	perPair int // the most paths between two ports
+}
+
+// A pathEnd is one end of a path: a port, by one GID and any of a range of LIDs.
+type pathEnd struct {
+	port  *walk.Port
+	gid   ib.GID
+	first ib.LID
+	lids  int
+}
+
+// A pathSide is what a query says of one end: all ports, unless it is named.
+type pathSide struct {
+	named bool
+	end   pathEnd // with no port if the name is unknown
+}
 
 func findPaths(q *query) mad.Status {
-	var like mad.PathRecord
-	like.Decode(q.request.Data())
-	switch {
-	case q.has(byMTU) && like.MTU.Bytes() == 0, q.has(byRate) && like.Rate.Rate() == 0:
-		return mad.StatusInvalidRequest
-	case q.mask&mad.PathRecordServiceID != 0 && !q.has(mad.PathRecordServiceID):
-		return mad.StatusInsufficientComponents
-	case q.has(mad.PathRecordNumPaths) && like.NumPaths == 0 && !q.isGet():
+	p := pathQuery{query: q}
+	p.like.Decode(q.request.Data())
+	if status := p.prepare(); status != mad.StatusOK || p.perPair == 0 {
+		return status
+	}
+	if q.has(mad.PathRecordDGID) && p.like.DGID.IsMulticast() {
+		p.addPathToGroup()
 		return mad.StatusOK
 	}
-	var source, destination [1]*walk.Port
-	sources, sourcesAgree := q.pathEnds(source[:0], mad.PathRecordSGID, like.SGID, mad.PathRecordSLID, like.SLID)
-	destinations, destinationsAgree := q.pathEnds(destination[:0], mad.PathRecordDGID, like.DGID, mad.PathRecordDLID, like.DLID)
-	if !sourcesAgree || !destinationsAgree {
+	from, fromAgrees := p.side(mad.PathRecordSGID, p.like.SGID, mad.PathRecordSLID, p.like.SLID)
+	to, toAgrees := p.side(mad.PathRecordDGID, p.like.DGID, mad.PathRecordDLID, p.like.DLID)
+	if !fromAgrees || !toAgrees {
 		return mad.StatusInvalidRequest
 	}
+	if q.has(mad.PathRecordSGID) {
+		from.end.gid = p.like.SGID // with whichever prefix the client knows itself by
+	}
+	sources, sourceLIDs := p.size(&from)
+	destinations, destinationLIDs := p.size(&to)
 	// The pairs count, not the matches: to try them all is what takes the time.
-	if int64(len(sources))*int64(len(destinations)) > int64(MaxReplySize/q.stride) {
+	if min(sourceLIDs*destinationLIDs, int64(sources)*int64(destinations)*int64(p.perPair)) > int64(MaxReplySize/q.stride) {
 		return mad.StatusNoResources
 	}
-	if q.isGet() {
-		q.limit = 1 // any one path will do
-	}
-	for _, from := range sources {
-		for _, to := range destinations {
-			if q.full() {
-				return mad.StatusOK
-			}
-			if record, ok := q.path(&like, from, to); ok {
-				record.Encode(q.add())
-			}
+	for i := 0; i < sources && !q.full(); i++ {
+		source := p.nth(&from, i)
+		for j := 0; j < destinations && !q.full(); j++ {
+			p.addPaths(source, p.nth(&to, j))
 		}
 	}
 	return mad.StatusOK
 }
 
-// pathEnds returns the ports that one end of a path may be, in room if it is
-// one. It fails if the GID and the LID name different ports.
-func (q *query) pathEnds(room []*walk.Port, gidBit mad.Components, gid ib.GID, lidBit mad.Components, lid ib.LID) ([]*walk.Port, bool) {
-	var byGID *walk.Port
-	if q.has(gidBit) && (gid.Prefix() == q.net.Prefix || gid.Prefix() == ib.DefaultPrefix) {
-		byGID = q.net.PortByGUID(gid.GUID())
-	}
-	byLID := q.net.PortByLID(lid)
+func (p *pathQuery) prepare() mad.Status {
+	p.bounds, p.perPair = p.pathBounds(&p.like), math.MaxUint16
 	switch {
-	case q.has(gidBit) && byGID == nil, q.has(lidBit) && byLID == nil:
-		return nil, true
-	case q.has(gidBit):
-		return append(room, byGID), !q.has(lidBit) || byGID == byLID
-	case q.has(lidBit):
-		return append(room, byLID), true
+	case !p.bounds.isValid():
+		return mad.StatusInvalidRequest
+	case p.mask&mad.PathRecordServiceID != 0 && !p.has(mad.PathRecordServiceID):
+		return mad.StatusInsufficientComponents
+	case p.isGet():
+		p.perPair, p.limit = 1, 1 // any one path will do
+	case p.has(mad.PathRecordNumPaths):
+		p.perPair = int(p.like.NumPaths)
 	}
-	return q.net.EndPorts, true
+	return mad.StatusOK
 }
 
-// path returns the record of the route between two ports, if that suits the query.
-func (q *query) path(like *mad.PathRecord, from, to *walk.Port) (mad.PathRecord, bool) {
+func (p *pathQuery) end(port *walk.Port, guid ib.GUID) pathEnd {
+	return pathEnd{port, p.gid(guid), p.net.LID(port), 1 << p.net.LMC(port)}
+}
+
+// side fails if the GID and the LID name different ports.
+func (p *pathQuery) side(gidBit mad.Components, gid ib.GID, lidBit mad.Components, lid ib.LID) (pathSide, bool) {
+	side := pathSide{named: p.mask&(gidBit|lidBit) != 0}
+	if p.has(gidBit) {
+		port := p.portByGID(gid)
+		if port == nil {
+			return side, true
+		}
+		side.end = p.end(port, gid.GUID())
+	}
+	if p.has(lidBit) {
+		switch port := p.net.PortByLID(lid); {
+		case port == nil:
+			side.end.port = nil
+		case !p.has(gidBit):
+			side.end = pathEnd{port: port, gid: p.gid(port.GUID)}
+		case port != side.end.port:
+			return side, false
+		}
+		side.end.first, side.end.lids = lid, 1
+	}
+	return side, true
+}
+
+func (p *pathQuery) size(side *pathSide) (ports int, lids int64) {
+	if side.named && side.end.port == nil {
+		return 0, 0
+	} else if side.named {
+		return 1, int64(side.end.lids)
+	}
+	for _, port := range p.net.EndPorts {
+		lids += 1 << p.net.LMC(port)
+	}
+	return len(p.net.EndPorts), lids
+}
+
+func (p *pathQuery) nth(side *pathSide, i int) pathEnd {
+	if side.named {
+		return side.end
+	}
+	return p.end(p.net.EndPorts[i], p.net.EndPorts[i].GUID)
+}
+
+// addPaths adds the paths between two ports: first those that share no LID, as
+// they are the likeliest to share no cable, and then the rest.
+func (p *pathQuery) addPaths(from, to pathEnd) {
+	if !p.sees(from.port) || !p.sees(to.port) {
+		return
+	}
 	r := mad.PathRecord{
-		SGID: ib.MakeGID(q.net.Prefix, from.GUID), SLID: q.net.LID(from),
-		DGID: ib.MakeGID(q.net.Prefix, to.GUID), DLID: q.net.LID(to),
-		PKey:        ib.DefaultPKey,
+		SGID: from.gid, DGID: to.gid,
 		MTUSelector: mad.SelectExactly, RateSelector: mad.SelectExactly, LifeTimeSelector: mad.SelectExactly,
 	}
-	route, ok := q.net.Trace(from, r.DLID)
-	if !ok {
-		return r, false
+	if !p.choosePartition(&r, from.port, to.port) {
+		return
 	}
-	// A reversible path is also used for the replies, which may go another way.
-	back, reversible := q.net.Trace(to, r.SLID)
-	if reversible {
-		route.MTU, route.Rate = min(route.MTU, back.MTU), min(route.Rate, back.Rate)
-	} else if q.has(mad.PathRecordReversible) && like.Reversible {
-		return r, false
+	limit := min(p.limit, p.count+p.perPair)
+	for i := 0; i < min(from.lids, to.lids) && p.count < limit; i++ {
+		r.SLID, r.DLID = from.first+ib.LID(i), to.first+ib.LID(i)
+		p.addPath(&r, from.port, to.port)
 	}
-	r.Reversible, r.MTU, r.Rate = reversible, route.MTU, route.Rate.Code()
-	if from != to {
-		r.LifeTime = q.net.PacketLifeTime
+	r.Preference = sharedPreference
+	for n := 0; n < from.lids*to.lids && p.count < limit; n++ {
+		if i, j := n/to.lids, n%to.lids; i != j {
+			r.SLID, r.DLID = from.first+ib.LID(i), to.first+ib.LID(j)
+			p.addPath(&r, from.port, to.port)
+		}
 	}
-	ok = q.applyChoices(like, &r) && q.applySelectors(like, &r)
-	return r, ok
 }
 
-// applyChoices takes over what is the client's to choose.
-func (q *query) applyChoices(like, r *mad.PathRecord) bool {
-	if q.has(mad.PathRecordServiceID) {
-		r.ServiceID = like.ServiceID
+// choosePartition fills in what does not depend on the route.
+func (p *pathQuery) choosePartition(r *mad.PathRecord, from, to *walk.Port) bool {
+	like := &p.like
+	if p.has(mad.PathRecordPKey) && like.PKey != 0 {
+		if r.PKey = like.PKey; !p.net.Member(from, r.PKey).Admits(p.net.Member(to, r.PKey)) {
+			return false
+		}
+	} else if r.PKey = commonKey(p.net.PKeys(from), p.net.PKeys(to)); r.PKey == 0 {
+		return false
 	}
-	if q.has(mad.PathRecordSGID) {
-		r.SGID = like.SGID
-	}
-	if q.has(mad.PathRecordSL) {
+	if p.has(mad.PathRecordSL) {
 		r.SL = like.SL
+	} else if partition := p.net.Partition(r.PKey); partition != nil {
+		r.SL = partition.SL
 	}
-	if q.has(mad.PathRecordPKey) && like.PKey != 0 {
-		r.PKey = like.PKey
-	}
-	return r.PKey.Base() == ib.DefaultPKey.Base()
-}
-
-func (q *query) applySelectors(like, r *mad.PathRecord) (ok bool) {
-	if q.has(byMTU) {
-		if r.MTU, ok = choose(like.MTUSelector, like.MTU, r.MTU); !ok || r.MTU == 0 {
-			return false
-		}
-	}
-	if q.has(byRate) {
-		rate, ok := choose(like.RateSelector, like.Rate.Rate(), r.Rate.Rate())
-		if r.Rate = rate.Code(); !ok || r.Rate == 0 {
-			return false
-		}
-	}
-	if q.has(byLifeTime) {
-		if r.LifeTime, ok = choose(like.LifeTimeSelector, like.LifeTime, r.LifeTime); !ok {
-			return false
-		}
+	if p.has(mad.PathRecordServiceID) {
+		r.ServiceID = like.ServiceID
 	}
 	return true
 }
 
-// choose returns the highest value up to most that a selector accepts.
-func choose[T ib.MTU | ib.Rate | uint8](selector mad.Selector, asked, most T) (T, bool) {
-	switch selector {
-	case mad.SelectGreater:
-		return most, most > asked
-	case mad.SelectLess:
-		return min(most, asked-1), asked > 0
-	case mad.SelectExactly:
-		return asked, most >= asked
+// addPath adds the route between the LIDs of r, if that suits the query.
+func (p *pathQuery) addPath(r *mad.PathRecord, from, to *walk.Port) {
+	route, ok := p.net.Trace(from, r.DLID)
+	if !ok || route.Drops(r.SL) {
+		return
 	}
-	return most, true
+	// A reversible path is also used for the replies, which may go another way.
+	back, ok := p.net.Trace(to, r.SLID)
+	if r.Reversible = ok && !back.Drops(r.SL); r.Reversible {
+		route.MTU, route.Rate = min(route.MTU, back.MTU), min(route.Rate, back.Rate)
+	} else if p.has(mad.PathRecordReversible) && p.like.Reversible {
+		return
+	}
+	life := p.net.PacketLifeTime
+	if from == to {
+		life = 0
+	}
+	var lifeFits bool
+	r.LifeTime, lifeFits = p.bounds.life.choose(life)
+	if r.MTU, r.Rate, ok = p.bounds.fit(route.MTU, route.Rate); ok && lifeFits {
+		r.Encode(p.add())
+	}
+}
+
+// addPathToGroup adds what a member needs to send to a group.
+func (p *pathQuery) addPathToGroup() {
+	g := p.groups.byMGID[p.like.DGID]
+	if g == nil || !p.isIn(p.asker, g.PKey) || !p.bounds.accept(&g.MCMemberRecord) {
+		return
+	}
+	if p.has(mad.PathRecordSGID) && !g.has(p.like.SGID.GUID()) {
+		return
+	}
+	if source := p.net.PortByLID(p.like.SLID); p.has(mad.PathRecordSLID) && (source == nil || !g.has(source.GUID)) {
+		return
+	}
+	r := mad.PathRecord{
+		ServiceID: p.like.ServiceID, SGID: p.like.SGID, SLID: p.like.SLID, DGID: g.MGID, DLID: g.MLID,
+		FlowLabel: g.FlowLabel, HopLimit: g.HopLimit, TrafficClass: g.TrafficClass, NumPaths: 1, PKey: g.PKey, SL: g.SL,
+		MTUSelector: mad.SelectExactly, MTU: g.MTU, RateSelector: mad.SelectExactly, Rate: g.Rate,
+		LifeTimeSelector: mad.SelectExactly, LifeTime: g.LifeTime,
+	}
+	const compared = mad.PathRecordDLID | mad.PathRecordFlowLabel | mad.PathRecordHopLimit | mad.PathRecordTrafficClass |
+		mad.PathRecordPKey | mad.PathRecordSL
+	if p.like.PKey = p.like.PKey.Full(); r.Matches(&p.like, p.mask&compared) {
+		r.Encode(p.add())
+	}
 }

@@ -3,32 +3,65 @@ package sa
 import (
 	"slices"
 
-	"github.com/ibex-fabric/ibex/ib"
-	"github.com/ibex-fabric/ibex/internal/sm/subnet"
+	"github.com/ibex-fabric/ibex/internal/walk"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
 const dataOffset = mad.SAHeaderOffset + 20
 
-// A table is a kind of record that can be asked for.
+// A handler adds the records of the reply. One that searches returns StatusOK
+// even if none match.
+type handler func(*query) mad.Status
+
+// A table is a kind of record, and what can be done with it.
 type table struct {
-	size int
-	// find adds the records that match. It returns StatusOK if there are none.
-	find func(*query) mad.Status
+	record                       mad.Attribute // of the reply
+	find, set, remove, findMulti handler
+	loads                        bool // set and remove change what the manager loads
 }
 
 var tables = map[mad.AttrID]table{
-	mad.AttrClassPortInfo:  {new(mad.ClassPortInfo).WireSize(), findClassPortInfo},
-	mad.AttrNodeRecord:     {new(mad.NodeRecord).WireSize(), findNodes},
-	mad.AttrPortInfoRecord: {new(mad.PortInfoRecord).WireSize(), findPorts},
-	mad.AttrLinkRecord:     {new(mad.LinkRecord).WireSize(), findLinks},
-	mad.AttrPathRecord:     {new(mad.PathRecord).WireSize(), findPaths},
+	mad.AttrClassPortInfo:                  {record: new(mad.ClassPortInfo), find: findClassPortInfo},
+	mad.AttrNodeRecord:                     {record: new(mad.NodeRecord), find: findNodes},
+	mad.AttrPortInfoRecord:                 {record: new(mad.PortInfoRecord), find: findPorts},
+	mad.AttrLinkRecord:                     {record: new(mad.LinkRecord), find: findLinks},
+	mad.AttrSMInfoRecord:                   {record: new(mad.SMInfoRecord), find: findManagers},
+	mad.AttrSwitchInfoRecord:               {record: new(mad.SwitchInfoRecord), find: findSwitches},
+	mad.AttrLinearForwardingTableRecord:    {record: new(mad.LinearForwardingTableRecord), find: findLinearTables},
+	mad.AttrMulticastForwardingTableRecord: {record: new(mad.MulticastForwardingTableRecord), find: findMulticastTables},
+	mad.AttrPKeyTableRecord:                {record: new(mad.PKeyTableRecord), find: findPKeyTables},
+	mad.AttrSLToVLTableRecord:              {record: new(mad.SLToVLTableRecord), find: findSLToVLTables},
+	mad.AttrVLArbitrationTableRecord:       {record: new(mad.VLArbitrationTableRecord), find: findArbitrationTables},
+	mad.AttrPathRecord:                     {record: new(mad.PathRecord), find: findPaths},
+	attrMultiPathRecord:                    {record: new(mad.PathRecord), findMulti: findMultiPaths},
+	mad.AttrMCMemberRecord:                 {record: new(mad.MCMemberRecord), find: findMembers, set: join, remove: leave, loads: true},
+	mad.AttrGUIDInfoRecord:                 {record: new(mad.GUIDInfoRecord), find: findGUIDs, set: setAliases, remove: removeAliases, loads: true},
+	mad.AttrServiceRecord:                  {record: new(mad.ServiceRecord), find: findServices, set: setService, remove: removeService},
+	mad.AttrInformInfo:                     {record: new(mad.InformInfo), set: setSubscription},
+	mad.AttrInformInfoRecord:               {record: new(mad.InformInfoRecord), find: findSubscriptions},
+}
+
+func (t *table) handler(method mad.Method) handler {
+	switch method {
+	case mad.MethodGet, mad.MethodGetTable:
+		return t.find
+	case mad.MethodSet:
+		return t.set
+	case mad.MethodDelete:
+		return t.remove
+	case mad.MethodGetMulti:
+		return t.findMulti
+	}
+	return nil
 }
 
 // A query is one request, and its reply as it grows.
 type query struct {
-	net     *subnet.Subnet
+	*Server
+	table   table
 	request mad.Datagram
+	from    mad.Address
+	asker   *walk.Port
 	mask    mad.Components
 	trusted bool
 
@@ -41,6 +74,12 @@ type query struct {
 func (q *query) has(components mad.Components) bool { return q.mask&components == components }
 
 func (q *query) isGet() bool { return q.request.Method() == mad.MethodGet }
+
+func (q *query) isChange() bool {
+	return q.request.Method() == mad.MethodSet || q.request.Method() == mad.MethodDelete
+}
+
+func (q *query) wantsTable() bool { return !q.isGet() && !q.isChange() }
 
 func (q *query) full() bool { return q.count >= q.limit }
 
@@ -56,30 +95,32 @@ func (q *query) add() []byte {
 	return q.reply[at:]
 }
 
-// answer returns the reply to a request of [mad.Size] bytes, or nil if it gets
-// none. The reply is good until the next call.
-func (q *query) answer(cfg Config, net *subnet.Subnet, request mad.Datagram) mad.Datagram {
+// answer returns the reply to a request, or nil if it gets none. The reply is good
+// until the next call.
+func (q *query) answer(s *Server, r *request) mad.Datagram {
+	request := mad.Datagram(r.data[:])
 	var header mad.SAHeader
 	header.Decode(request[mad.SAHeaderOffset:])
-	if header.SMKey != 0 && header.SMKey != cfg.Key {
+	if header.SMKey != 0 && header.SMKey != s.cfg.Key {
 		return nil
 	}
 	*q = query{
-		net: net, request: request, mask: header.Components, trusted: header.SMKey != 0,
+		Server: s, table: tables[request.AttrID()], request: request, from: r.from,
+		mask: header.Components, trusted: header.SMKey != 0,
 		reply: append(q.reply[:0], request[:dataOffset]...),
 	}
-	status := q.search(cfg.RMPP)
+	status := q.run()
 
 	var rmpp mad.RMPPHeader
 	if status != mad.StatusOK {
 		q.reply = append(q.reply[:0], request...)
-	} else if q.isGet() {
+	} else if !q.wantsTable() {
 		q.reply = append(q.reply, make([]byte, mad.Size-len(q.reply))...)
-	} else if rmpp = (mad.RMPPHeader{Version: 1, Type: mad.RMPPData, Active: true}); !cfg.RMPP {
+	} else if rmpp = (mad.RMPPHeader{Version: 1, Type: mad.RMPPData, Active: true}); !s.cfg.RMPP {
 		rmpp.First, rmpp.Last, rmpp.Segment, rmpp.Length = true, true, 1, uint32(len(q.reply)-mad.SAHeaderOffset)
 	}
 	rmpp.Encode(q.reply[mad.HeaderSize:])
-	header = mad.SAHeader{Components: q.mask} // the key is never sent back
+	header = mad.SAHeader{Components: header.Components} // the key is never sent back
 	if status == mad.StatusOK && q.count > 0 {
 		header.AttributeOffset = uint16(q.stride / 8)
 	}
@@ -88,27 +129,29 @@ func (q *query) answer(cfg Config, net *subnet.Subnet, request mad.Datagram) mad
 	return q.reply
 }
 
-func (q *query) search(rmpp bool) mad.Status {
-	t, known := tables[q.request.AttrID()]
-	isTable := q.request.Method() == mad.MethodGetTable && q.request.AttrID() != mad.AttrClassPortInfo
+func (q *query) run() mad.Status {
+	handle := q.table.handler(q.request.Method())
 	switch {
 	case q.request.BaseVersion() != 1 || q.request.ClassVersion() != mad.ClassSA.Version():
 		return mad.StatusBadVersion
-	case !known || !q.isGet() && !isTable:
+	case handle == nil:
 		return mad.StatusUnsupportedAttribute
-	case q.net == nil:
+	case q.net == nil, q.table.loads && q.isChange() && q.held.full():
 		return mad.StatusBusy
 	}
-	q.stride = (t.size + 7) &^ 7
+	if q.asker = q.net.PortByLID(q.from.LID); q.asker == nil {
+		return mad.StatusBusy // until a sweep has found it
+	}
+	q.stride = (q.table.record.WireSize() + 7) &^ 7
 	switch {
-	case q.isGet():
+	case !q.wantsTable():
 		q.limit = 2
-	case rmpp:
+	case q.cfg.RMPP:
 		q.limit = MaxReplySize/q.stride + 1
 	default:
 		q.limit = (mad.Size - dataOffset) / q.stride
 	}
-	switch status := t.find(q); {
+	switch status := handle(q); {
 	case status != mad.StatusOK:
 		return status
 	case q.isGet() && q.count == 0:
@@ -118,30 +161,5 @@ func (q *query) search(rmpp bool) mad.Status {
 	case q.count*q.stride > MaxReplySize:
 		return mad.StatusNoResources
 	}
-	return mad.StatusOK
-}
-
-// What ClassPortInfo says that the SA can do.
-const (
-	capMatchCapabilities = 1 << 13
-
-	cap2FullPortInfo       = 1 << 6
-	cap2ExtendedSpeeds     = 1 << 7
-	cap2MatchCapabilities2 = 1 << 10
-	cap2Width2x            = 1 << 13
-	cap2HDR                = 1 << 15
-	cap2NDR                = 1 << 17
-
-	responseTime = 16 // 4.096 µs times 2 to this: about a quarter of a second
-)
-
-func findClassPortInfo(q *query) mad.Status {
-	info := mad.ClassPortInfo{
-		BaseVersion: 1, ClassVersion: mad.ClassSA.Version(), ResponseTime: responseTime,
-		Capabilities:  capMatchCapabilities,
-		Capabilities2: cap2FullPortInfo | cap2ExtendedSpeeds | cap2MatchCapabilities2 | cap2Width2x | cap2HDR | cap2NDR,
-		RedirectQP:    ib.QP1, RedirectQKey: ib.GeneralQKey, TrapQKey: ib.GeneralQKey,
-	}
-	info.Encode(q.add())
 	return mad.StatusOK
 }

@@ -1,6 +1,8 @@
 package sa
 
 import (
+	"iter"
+
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/walk"
 	"github.com/ibex-fabric/ibex/mad"
@@ -15,21 +17,6 @@ const (
 	speedBitQDR          = 4
 )
 
-// endPorts returns the end port with a LID if the component says so, else all.
-func (q *query) endPorts(component mad.Components, lid ib.LID) []*walk.Port {
-	if q.has(component) {
-		return only(q.net.PortByLID(lid))
-	}
-	return q.net.EndPorts
-}
-
-func only(p *walk.Port) []*walk.Port {
-	if p == nil {
-		return nil
-	}
-	return []*walk.Port{p}
-}
-
 // portsOf returns the ports that go by an end port's LID.
 func portsOf(end *walk.Port) []walk.Port {
 	if end.Node.IsSwitch() {
@@ -41,20 +28,29 @@ func portsOf(end *walk.Port) []walk.Port {
 func findNodes(q *query) mad.Status {
 	var like mad.NodeRecord
 	like.Decode(q.request.Data())
-	for _, p := range q.nodeCandidates(&like) {
+	like.LID = q.firstLID(like.LID)
+	for p := range q.nodeCandidates(&like) {
 		record := mad.NodeRecord{LID: q.net.LID(p), Info: p.Node.Info, Description: p.Node.Description}
 		record.Info.PortGUID, record.Info.LocalPort = p.GUID, p.Number
-		if record.Matches(&like, q.mask) && !q.full() {
+		if record.Matches(&like, q.mask) {
 			record.Encode(q.add())
 		}
 	}
 	return mad.StatusOK
 }
 
-func (q *query) nodeCandidates(like *mad.NodeRecord) []*walk.Port {
+// firstLID returns the LID that records have for the port with any LID, or 0.
+func (q *query) firstLID(lid ib.LID) ib.LID {
+	if p := q.net.PortByLID(lid); p != nil {
+		return q.net.LID(p)
+	}
+	return 0
+}
+
+func (q *query) nodeCandidates(like *mad.NodeRecord) iter.Seq[*walk.Port] {
 	switch {
 	case q.has(mad.NodeRecordPortGUID):
-		return only(q.net.PortByGUID(like.Info.PortGUID))
+		return q.visible(only(q.net.PortByGUID(like.Info.PortGUID)))
 	case !q.has(mad.NodeRecordNodeGUID):
 		return q.endPorts(mad.NodeRecordLID, like.LID)
 	}
@@ -66,12 +62,13 @@ func (q *query) nodeCandidates(like *mad.NodeRecord) []*walk.Port {
 			}
 		}
 	}
-	return ends
+	return q.visible(ends)
 }
 
 func findPorts(q *query) mad.Status {
 	var like mad.PortInfoRecord
 	like.Decode(q.request.Data())
+	ends := q.endPorts(mad.PortInfoRecordEndPortLID, like.EndPortLID)
 	mask := q.mask &^ mad.PortInfoRecordOptions
 	var needs mad.PortInfo
 	if q.request.Modifier()&modifierAnyCapabilities != 0 {
@@ -84,7 +81,7 @@ func findPorts(q *query) mad.Status {
 		}
 	}
 	knowsSpeeds := q.has(mad.PortInfoRecordOptions) && like.Options&optionExtendedSpeeds != 0
-	for _, end := range q.endPorts(mad.PortInfoRecordEndPortLID, like.EndPortLID) {
+	for end := range ends {
 		ports, lid := portsOf(end), q.net.LID(end)
 		for i := 0; i < len(ports) && !q.full(); i++ {
 			p := &ports[i]
@@ -118,15 +115,16 @@ func findLinks(q *query) mad.Status {
 	like.Decode(q.request.Data())
 	// With only the far LID given, the cables are looked up from that end.
 	backward := q.has(mad.LinkRecordToLID) && !q.has(mad.LinkRecordFromLID)
-	ends := q.endPorts(mad.LinkRecordFromLID, like.FromLID)
+	component, lid := mad.LinkRecordFromLID, like.FromLID
 	if backward {
-		ends = q.endPorts(mad.LinkRecordToLID, like.ToLID)
+		component, lid = mad.LinkRecordToLID, like.ToLID
 	}
-	for _, end := range ends {
+	like.ToLID = q.firstLID(like.ToLID)
+	for end := range q.endPorts(component, lid) {
 		ports := portsOf(end)
 		for i := 0; i < len(ports) && !q.full(); i++ {
 			from, to := &ports[i], ports[i].Peer
-			if to == nil {
+			if to == nil || !q.sees(to) {
 				continue
 			}
 			if backward {
@@ -136,6 +134,19 @@ func findLinks(q *query) mad.Status {
 			if record.Matches(&like, q.mask) {
 				record.Encode(q.add())
 			}
+		}
+	}
+	return mad.StatusOK
+}
+
+func findManagers(q *query) mad.Status {
+	var like mad.SMInfoRecord
+	like.Decode(q.request.Data())
+	like.LID = q.firstLID(like.LID)
+	for _, m := range q.net.Managers {
+		record := mad.SMInfoRecord{LID: q.net.LID(m.Port), Info: m.Info}
+		if q.sees(m.Port) && record.Matches(&like, q.mask) && !q.full() {
+			record.Encode(q.add())
 		}
 	}
 	return mad.StatusOK

@@ -1,5 +1,8 @@
 // Package sa is subnet administration: it answers queries from the snapshot
 // that the manager last published, so no query waits for a sweep.
+//
+// One goroutine, Serve's, owns all that clients register: groups, services,
+// alias GUIDs and subscriptions. It shares only the exchange with the manager's.
 package sa
 
 import (
@@ -7,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 
 	"github.com/ibex-fabric/ibex/internal/sm/subnet"
 	"github.com/ibex-fabric/ibex/mad"
@@ -36,14 +38,32 @@ type Config struct {
 	RMPP bool
 }
 
-// A Server answers requests one at a time, in the order of their arrival.
+// A Server serves requests one at a time, in the order of their arrival.
 type Server struct {
-	port    mad.Port
-	agent   mad.AgentID
-	cfg     Config
-	subnet  atomic.Pointer[subnet.Subnet]
-	queue   chan *request
-	dropped atomic.Uint64
+	port     mad.Port
+	agent    mad.AgentID
+	cfg      Config
+	queue    chan *request
+	overflow tally // the manager's goroutine has it
+	exchange exchange
+
+	// The rest belongs to Serve.
+	net      *subnet.Subnet
+	sweeping bool
+	query    query
+	out      mad.Message
+	refusals tally
+	registry
+}
+
+// A registry is all that a manager forgets when it stops being master.
+type registry struct {
+	groups   groups
+	aliases  aliases
+	services services
+	informer informer
+	held     heldReplies
+	changes  Changes // not yet handed to the manager
 }
 
 type request struct {
@@ -54,7 +74,7 @@ type request struct {
 var requests = sync.Pool{New: func() any { return new(request) }}
 
 // New registers the SA's agent. The caller receives from the port, and passes
-// that agent's messages to Enqueue.
+// that agent's requests to Enqueue, and its responses and timeouts to Reported.
 func New(port mad.Port, cfg Config) (*Server, error) {
 	agent, err := port.Register(mad.Agent{
 		Class: mad.ClassSA, Version: mad.ClassSA.Version(), RMPP: cfg.RMPP,
@@ -65,11 +85,10 @@ func New(port mad.Port, cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("register for subnet administration: %w", err)
 	}
-	return &Server{port: port, agent: agent, cfg: cfg, queue: make(chan *request, maxQueued)}, nil
+	s := &Server{port: port, agent: agent, cfg: cfg, queue: make(chan *request, maxQueued)}
+	s.exchange.bell = make(chan struct{}, 1)
+	return s, nil
 }
-
-// Publish replaces the snapshot. Before the first, queries get [mad.StatusBusy].
-func (s *Server) Publish(net *subnet.Subnet) { s.subnet.Store(net) }
 
 // Enqueue copies a request for Serve. It never waits.
 func (s *Server) Enqueue(m *mad.Message) {
@@ -83,36 +102,48 @@ func (s *Server) Enqueue(m *mad.Message) {
 	case s.queue <- r:
 	default:
 		requests.Put(r)
-		if n := s.dropped.Add(1); n&(n-1) == 0 { // ever more rarely, so that a flood does not fill the log
-			s.cfg.Log.Warn("the SA's queue is full", "dropped", n)
-		}
+		s.overflow.warn(s.cfg.Log, "the SA's queue is full")
 	}
 }
 
 // Serve answers requests until ctx ends.
 func (s *Server) Serve(ctx context.Context) {
-	var (
-		q   query
-		out = mad.Message{Agent: s.agent}
-	)
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
+		case <-s.exchange.bell:
+			s.catchUp()
 		case r := <-s.queue:
-			out.Peer, out.Data = r.from, q.answer(s.cfg, s.subnet.Load(), r.data[:])
+			s.catchUp()
+			s.serve(r)
 			requests.Put(r)
-			s.send(&out)
-			if q.net, out.Data = nil, nil; cap(q.reply) > maxKeptBuffer {
-				q.reply = nil
-			}
 		}
+		s.handOver()
+		s.sendReports()
 	}
 }
 
-func (s *Server) send(m *mad.Message) {
-	if m.Data == nil {
-		s.cfg.Log.Debug("SA request with a wrong key", "lid", m.Peer.LID)
-	} else if err := s.port.Send(m); err != nil {
-		s.cfg.Log.Debug("the SA cannot answer", "lid", m.Peer.LID, "error", err)
+func (s *Server) serve(r *request) {
+	if s.held.has(r) {
+		return // a retry of what will be answered
 	}
+	q := &s.query
+	switch reply := q.answer(s, r); {
+	case reply == nil:
+		s.cfg.Log.Debug("SA request with a wrong key", "lid", r.from.LID)
+	case !s.hold(r, reply, q.table.loads && q.isChange()):
+		s.send(r.from, reply)
+	}
+	if cap(q.reply) > maxKeptBuffer {
+		q.reply = nil
+	}
+	*q = query{reply: q.reply}
+}
+
+func (s *Server) send(to mad.Address, reply mad.Datagram) {
+	s.out = mad.Message{Agent: s.agent, Peer: to, Data: reply}
+	if err := s.port.Send(&s.out); err != nil {
+		s.cfg.Log.Debug("the SA cannot answer", "lid", to.LID, "error", err)
+	}
+	s.out.Data = nil
 }

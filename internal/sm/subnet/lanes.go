@@ -14,6 +14,20 @@ type Lanes struct {
 	Arbitration [4]mad.VLArbitrationTable
 }
 
+// dropped has a bit for each service level that maps to the management lane.
+func (l *Lanes) dropped() (levels uint16) {
+	const managementLane = 15
+	if l == nil {
+		return 0
+	}
+	for sl, vl := range l.SLToVL.VLs {
+		if vl == managementLane {
+			levels |= 1 << sl
+		}
+	}
+	return levels
+}
+
 // A Manager is a subnet manager that the last sweep found.
 type Manager struct {
 	Port *walk.Port

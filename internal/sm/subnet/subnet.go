@@ -97,6 +97,19 @@ func (s *Subnet) NodeByGUID(guid ib.GUID) *walk.Node { return s.byGUID[guid] }
 type Path struct {
 	MTU  ib.MTU
 	Rate ib.Rate
+
+	dropped uint16 // a bit for each service level that some port has no lane for
+}
+
+// Drops reports whether packets of a service level are discarded on the way.
+func (p Path) Drops(sl uint8) bool { return p.dropped>>sl&1 != 0 }
+
+// Limits returns what the link of a port allows.
+func (s *Subnet) Limits(p *walk.Port) (path Path) {
+	if s.narrow(&path, p); p.Peer != nil {
+		s.narrow(&path, p.Peer)
+	}
+	return path
 }
 
 // Trace follows the forwarding tables from an end port to a LID, and reports
@@ -125,6 +138,7 @@ func (s *Subnet) Trace(from *walk.Port, lid ib.LID) (Path, bool) {
 			break
 		}
 		at = out.Peer
+		path.dropped |= s.Lanes[out].dropped()
 		s.narrow(&path, out)
 		s.narrow(&path, at)
 	}

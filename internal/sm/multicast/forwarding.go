@@ -1,0 +1,162 @@
+// Package multicast gives each group a spanning tree, and keeps the switches'
+// multicast forwarding tables equal to those trees. Who may be a member is the
+// SA's business.
+package multicast
+
+import (
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/sm/subnet"
+	"github.com/ibex-fabric/ibex/internal/walk"
+)
+
+// Grace is how long the members found in another manager's tables keep their
+// traffic without joining again.
+const Grace = 10 * time.Second
+
+// A Role is what a group's tree does for a port. A greater one covers a lesser.
+type Role uint8
+
+// The roles.
+const (
+	None     Role = iota
+	Sender        // the tree reaches its switch
+	Receiver      // and delivers to it
+)
+
+// A Member is one port of the group with a multicast LID.
+type Member struct {
+	MLID ib.LID
+	Port ib.GUID
+}
+
+// Forwarding is what the switches should forward, and what they are known to.
+// One goroutine owns it. The zero value knows of no switch and no member.
+type Forwarding struct {
+	net    *subnet.Subnet
+	graph  *graph // of net; nil until a tree is needed
+	roots  [maxRoots]ib.GUID
+	groups map[ib.LID]*group
+	tables map[ib.GUID]*table // by node GUID
+
+	replan  []*group // their trees are out of date
+	reload  []*table // they may differ from what is wanted
+	expires time.Time
+}
+
+type group struct {
+	mlid     ib.LID
+	joined   map[ib.GUID]Role
+	presumed map[ib.GUID]Role // from another manager's tables, until the grace ends
+	on       []*table         // the switches of its tree
+	stale    bool
+}
+
+// Set changes a port's role in a group.
+func (f *Forwarding) Set(m Member, role Role) {
+	g := f.group(m.MLID)
+	delete(g.presumed, m.Port)
+	if g.joined[m.Port] = role; role == None {
+		delete(g.joined, m.Port)
+	}
+}
+
+// group returns a group for the caller to change.
+func (f *Forwarding) group(mlid ib.LID) *group {
+	g := f.groups[mlid]
+	if g == nil {
+		if f.groups == nil {
+			f.groups = map[ib.LID]*group{}
+		}
+		g = &group{mlid: mlid, joined: map[ib.GUID]Role{}}
+		f.groups[mlid] = g
+	}
+	if !g.stale {
+		g.stale, f.replan = true, append(f.replan, g)
+	}
+	return g
+}
+
+// Forget drops what was known of a switch's table. It is empty, unless the
+// switch is running with tables from elsewhere.
+func (f *Forwarding) Forget(n *walk.Node, running bool) {
+	if f.tables == nil {
+		f.tables = map[ib.GUID]*table{}
+	}
+	f.tables[n.Info.NodeGUID] = &table{unread: running, clean: !running}
+}
+
+// Follow moves every tree onto the subnet that a sweep has just configured.
+func (f *Forwarding) Follow(net *subnet.Subnet) {
+	f.net, f.graph, f.reload = net, nil, f.reload[:0]
+	for guid, t := range f.tables {
+		n := net.NodeByGUID(guid)
+		if n == nil || n.Switch.MulticastCap == 0 {
+			delete(f.tables, guid)
+			continue
+		}
+		t.follow(net, n)
+		f.touch(t)
+	}
+	for mlid := range f.groups {
+		f.group(mlid)
+	}
+}
+
+func (f *Forwarding) touch(t *table) {
+	if !t.stale {
+		t.stale, f.reload = true, append(f.reload, t)
+	}
+}
+
+// Expires returns when Load will drop the members that have not joined again.
+// It is zero if there are none.
+func (f *Forwarding) Expires() time.Time { return f.expires }
+
+func (f *Forwarding) presume(m Member, role Role) {
+	g := f.group(m.MLID)
+	if g.presumed == nil {
+		g.presumed = map[ib.GUID]Role{}
+	}
+	g.presumed[m.Port] = max(g.presumed[m.Port], role)
+	f.expires = time.Now().Add(Grace)
+}
+
+func (f *Forwarding) endGrace() {
+	if f.expires.IsZero() || time.Now().Before(f.expires) {
+		return
+	}
+	f.expires = time.Time{}
+	for mlid, g := range f.groups {
+		if g.presumed != nil {
+			f.group(mlid).presumed = nil
+		}
+	}
+}
+
+// plan brings the wanted tables up to date with the groups.
+func (f *Forwarding) plan() {
+	for _, g := range f.replan {
+		for _, t := range g.on {
+			if f.tables[t.node.Info.NodeGUID] == t {
+				t.remove(g.mlid)
+				f.touch(t)
+			}
+		}
+		g.on, g.stale = g.on[:0], false
+		if len(g.joined)+len(g.presumed) == 0 {
+			delete(f.groups, g.mlid)
+			continue
+		}
+		if f.graph == nil {
+			f.graph = newGraph(f.net, f.tables, &f.roots)
+		}
+		f.graph.span(g)
+		for _, t := range g.on {
+			f.touch(t)
+		}
+	}
+	clear(f.replan)
+	f.replan = f.replan[:0]
+}
