@@ -38,8 +38,8 @@ type Options struct {
 // the others by distance and port number. It fails only if the port or the
 // local node does, or ctx ends.
 //
-// A port of an adapter or a router that no cable was seen in has no GUID, since
-// only a request that enters by it could tell.
+// A port of an adapter or a router that no cable was seen in gets a GUID made up
+// from its node's, since only a request that enters by it could tell the real one.
 //
 // Nothing else may receive from the port meanwhile. Walk leaves it open.
 func Walk(ctx context.Context, port mad.Port, opts Options) (*topology.Topology, error) {
@@ -124,5 +124,7 @@ func convert(f *walk.Fabric) *topology.Topology {
 			far.Peer, far.PeerPort, far.Link = n, p.Number, p.Link
 		}
 	}
-	return &topology.Topology{Nodes: nodes}
+	t := &topology.Topology{Nodes: nodes}
+	t.FillPortGUIDs()
+	return t
 }

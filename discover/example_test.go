@@ -5,15 +5,15 @@ import (
 	"fmt"
 	"log"
 
+	"github.com/ibex-fabric/ibex"
 	"github.com/ibex-fabric/ibex/discover"
-	"github.com/ibex-fabric/ibex/internal/cluster"
-	"github.com/ibex-fabric/ibex/mad"
-	"github.com/ibex-fabric/ibex/topology"
 )
 
 func ExampleWalk() {
-	port, stop := emulatedPort() // any mad.Port will do
-	defer stop()
+	cluster := must(ibex.Start(nil, ibex.Options{}))
+	defer cluster.Close()
+	port := must(must(cluster.Host("node1")).OpenPort("", 0)) // any mad.Port will do
+	defer port.Close()
 
 	found, err := discover.Walk(context.Background(), port, discover.Options{
 		Warn: func(err error) { log.Print(err) },
@@ -29,11 +29,6 @@ func ExampleWalk() {
 	// Output:
 	// 22 nodes
 	// "node1 mlx5_0" is on port 1 of "leaf1", at 4xNDR
-}
-
-func emulatedPort() (port mad.Port, stop func()) {
-	c := must(cluster.Start(must(topology.Load("", topology.Options{})), cluster.Config{NoManager: true}))
-	return must(must(c.Host("node1")).OpenPort("", 0, "example")), c.Close
 }
 
 func must[T any](v T, err error) T {

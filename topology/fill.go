@@ -63,7 +63,11 @@ func (p *parser) fill() error {
 			rec.DeviceID = deviceFor(rec.Node)
 		}
 	}
-	p.fillPortGUIDs(used)
+	nodes := make([]*Node, len(p.records))
+	for i, rec := range p.records {
+		nodes[i] = rec.Node
+	}
+	fillPortGUIDs(nodes, used)
 	return nil
 }
 
@@ -95,16 +99,29 @@ func (p *parser) givenGUIDs() (guidLines, error) {
 	return used, nil
 }
 
-func (p *parser) fillPortGUIDs(used guidLines) {
+// FillPortGUIDs gives each end port that has no GUID the one that it would get
+// in a file that leaves it out.
+func (t *Topology) FillPortGUIDs() {
+	used := guidLines{map[ib.GUID]int{}, map[ib.GUID]int{}}
+	for _, n := range t.Nodes {
+		used.nodes[n.GUID] = 1
+		for _, port := range n.endPorts() {
+			used.ports[port.GUID] = 1
+		}
+	}
+	fillPortGUIDs(t.Nodes, used)
+}
+
+func fillPortGUIDs(nodes []*Node, used guidLines) {
 	var unlucky []*Port
-	for _, rec := range p.records {
-		for i, port := range rec.endPorts() {
+	for _, n := range nodes {
+		for i, port := range n.endPorts() {
 			if port.GUID != 0 {
 				continue
 			}
-			guid := usualPortGUID(rec.Node, i)
-			if used.free(guid) || guid == rec.GUID && used.ports[guid] == 0 {
-				port.GUID, used.ports[guid] = guid, rec.line
+			guid := usualPortGUID(n, i)
+			if used.free(guid) || guid == n.GUID && used.ports[guid] == 0 {
+				port.GUID, used.ports[guid] = guid, 1
 			} else {
 				unlucky = append(unlucky, port)
 			}

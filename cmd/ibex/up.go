@@ -11,6 +11,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/control"
 	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/logs"
 	"github.com/ibex-fabric/ibex/topology"
 )
 
@@ -30,6 +31,12 @@ func upCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			var hangups <-chan os.Signal
+			if flags.settings.given() { // otherwise closing the terminal ends the cluster, as usual
+				var release func()
+				hangups, release = catchHangups()
+				defer release()
+			}
 			began := time.Now()
 			d, err := flags.start(optional(args), socket)
 			if err != nil {
@@ -48,10 +55,7 @@ func upCommand() *cobra.Command {
 			if err := d.welcome(time.Since(began), socketFlag(cmd)); err != nil {
 				return err
 			}
-			select {
-			case <-ctx.Done():
-			case <-d.Down():
-			}
+			flags.settings.reloadUntil(ctx, d.Down(), hangups, logs.SM.Of(flags.levels.Logger(os.Stderr)), d.cluster.Reconfigure)
 			return nil
 		}),
 	}

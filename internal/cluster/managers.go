@@ -27,12 +27,14 @@ type managers struct {
 	cluster *Cluster
 	posts   []*post
 	turn    chan struct{} // holds a token while managers are started and stopped
+	config  sm.Config     // belongs to whoever has the turn
 }
 
 // A post is one subnet's need for a manager.
 type post struct {
 	sites   []topology.PortRef // where it may run, best first
 	lids    sm.LIDCache
+	started bool
 	running atomic.Pointer[runningManager]
 }
 
@@ -45,7 +47,7 @@ type runningManager struct {
 }
 
 func (c *Cluster) startManagers() error {
-	m := &managers{cluster: c, turn: make(chan struct{}, 1)}
+	m := &managers{cluster: c, turn: make(chan struct{}, 1), config: c.cfg.Manager}
 	c.managers = m
 	if err := c.object.Adopt(&m.object, life.Spec{Name: "managers", Release: m.release}); err != nil {
 		return err
@@ -202,7 +204,8 @@ func (m *managers) startAt(p *post, site topology.PortRef) error {
 	if err != nil {
 		return err
 	}
-	cfg := c.cfg.Manager
+	cfg := m.config
+	cfg.Reassign = cfg.Reassign && !p.started // a later manager is only the first, moved
 	cfg.LIDs, cfg.Log = &p.lids, logs.SM.Of(c.cfg.Log).With("on", c.portName(site))
 	manager, err := sm.Start(port, cfg)
 	if err != nil {
@@ -210,7 +213,30 @@ func (m *managers) startAt(p *post, site topology.PortRef) error {
 		return err
 	}
 	p.running.Store(&runningManager{manager, site, h, adapter.Device, port})
+	p.started = true
 	return nil
+}
+
+// Reconfigure gives the built-in managers new settings, as [sm.Manager.Reconfigure] does.
+func (c *Cluster) Reconfigure(cfg sm.Config) error {
+	m := c.managers
+	m.turn <- struct{}{}
+	defer func() { <-m.turn }()
+	for _, p := range m.posts {
+		if r := p.running.Load(); r != nil {
+			if err := r.Reconfigure(cfg); err != nil {
+				return err
+			}
+		}
+	}
+	m.config = cfg
+	return nil
+}
+
+// inTransit reports whether r has stepped down while ports still take it for their master.
+func (r *runningManager) inTransit() bool {
+	self, err := r.port.Identify()
+	return err == nil && r.Status().State == mad.SMStandby && self.SMLID == self.LID
 }
 
 func (p *post) stop() {

@@ -65,7 +65,7 @@ func (c *Cluster) settle(ctx context.Context) error {
 		return errSweeping
 	}
 	for i, r := range managers {
-		if status := r.Status(); status.Busy || status.Sweeps != sweeps[i] {
+		if status := r.Status(); status.Busy || status.Sweeps != sweeps[i] || r.inTransit() {
 			return errSweeping
 		}
 	}

@@ -1,0 +1,190 @@
+// Package cachedir keeps a manager's LIDs and M_Keys in OpenSM's files guid2lid
+// and guid2mkey, so that either program can follow the other.
+package cachedir
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gofrs/flock"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/lines"
+	"github.com/ibex-fabric/ibex/internal/sm"
+)
+
+const (
+	lidFile  = "guid2lid"
+	keyFile  = "guid2mkey"
+	lockFile = "guid2lid.lock"
+	// maxReports is how many damaged lines of a file are named.
+	maxReports = 20
+)
+
+// ErrLocked is the error of saving where another manager does.
+var ErrLocked = errors.New("another ibex sm keeps its LIDs there: give each its own OSM_CACHE_DIR")
+
+// Path returns the directory that OpenSM would use.
+func Path() string { return cmp.Or(os.Getenv("OSM_CACHE_DIR"), "/var/cache/opensm") }
+
+// A Dir is an [sm.Store]. From its first Save until Close it holds a lock, which
+// the system drops if the process is killed.
+type Dir struct {
+	// LIDs were read from the directory, and are for the manager to go on with.
+	LIDs *sm.LIDCache
+
+	path  string
+	lock  *flock.Flock
+	mkeys map[ib.GUID]uint64 // none is zero
+	// saved has the text that would stand for each file's content, if it is sound.
+	saved map[string][]byte
+}
+
+// Open reads what is there. Nothing stops a manager from running: report is told
+// of each file that cannot be read and each damaged line, and the rest is used.
+func Open(path string, report func(error)) *Dir {
+	d := &Dir{
+		LIDs: new(sm.LIDCache), path: path, lock: flock.New(filepath.Join(path, lockFile)),
+		mkeys: map[ib.GUID]uint64{}, saved: map[string][]byte{},
+	}
+	if d.read(lidFile, "a port's GUID, its first LID and its last", 2, math.MaxUint16, report, func(guid ib.GUID, v []uint64) error {
+		return d.LIDs.Add(guid, sm.LIDRange{First: ib.LID(v[0]), Last: ib.LID(v[1])})
+	}) {
+		d.saved[lidFile] = formatLIDs(d.LIDs.All())
+	}
+	if d.read(keyFile, "a port's GUID and its M_Key", 1, math.MaxUint64, report, func(guid ib.GUID, v []uint64) error {
+		d.setKey(guid, v[0])
+		return nil
+	}) {
+		d.saved[keyFile] = formatKeys(d.mkeys)
+	}
+	return d
+}
+
+// read takes lines of a GUID and count numbers, and reports whether all were sound.
+func (d *Dir) read(name, form string, count int, most uint64, report func(error), add func(ib.GUID, []uint64) error) bool {
+	f, err := os.Open(filepath.Join(d.path, name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return true
+	} else if err != nil {
+		report(err)
+		return false
+	}
+	defer f.Close()
+	damaged := 0
+	lines.Salvage(f.Name(), f, func(_ int, line string) error {
+		fields := strings.Fields(lines.Uncomment(line))
+		guid, err := ib.ParseGUID(fields[0])
+		if err != nil || len(fields) != 1+count {
+			return fmt.Errorf("the line is ignored: want %s", form)
+		}
+		values := make([]uint64, count)
+		for i := 0; i < count && err == nil; i++ {
+			values[i], err = lines.Number(fields[1+i], 0, most)
+		}
+		if err == nil {
+			err = add(guid, values)
+		}
+		if err != nil {
+			return fmt.Errorf("the line is ignored: %w", err)
+		}
+		return nil
+	}, func(err error) {
+		if damaged++; damaged <= maxReports {
+			report(err)
+		}
+	})
+	if damaged > maxReports {
+		report(fmt.Errorf("%s: %d more lines are ignored", f.Name(), damaged-maxReports))
+	}
+	return damaged == 0
+}
+
+func (d *Dir) setKey(guid ib.GUID, key uint64) {
+	if d.mkeys[guid] = key; key == 0 {
+		delete(d.mkeys, guid)
+	}
+}
+
+// MKeys returns the keys that ports were last known to have, commonest first.
+func (d *Dir) MKeys() []uint64 {
+	counts := map[uint64]int{}
+	for _, key := range d.mkeys {
+		counts[key]++
+	}
+	return slices.SortedFunc(maps.Keys(counts), func(a, b uint64) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
+}
+
+// Save replaces each file that is out of date. Whatever happens meanwhile, a file
+// is either as it was or as it should be.
+func (d *Dir) Save(lids map[ib.GUID]sm.LIDRange, mkeys map[ib.GUID]uint64) error {
+	for guid, key := range mkeys {
+		d.setKey(guid, key)
+	}
+	if err := d.claim(); err != nil {
+		return err
+	}
+	// The keys go first: without them ports cannot be reached, while LIDs can be read from them.
+	return errors.Join(d.write(keyFile, formatKeys(d.mkeys), 0o600), d.write(lidFile, formatLIDs(lids), 0o644))
+}
+
+func (d *Dir) claim() error {
+	if d.lock.Locked() {
+		return nil
+	}
+	if err := os.MkdirAll(d.path, 0o755); err != nil {
+		return err
+	}
+	if locked, err := d.lock.TryLock(); err != nil {
+		return err
+	} else if !locked {
+		return fmt.Errorf("%s: %w", d.path, ErrLocked)
+	}
+	// A manager that was killed while it wrote has left the new file's beginning.
+	entries, _ := os.ReadDir(d.path)
+	for _, e := range entries {
+		if stem := strings.TrimRight(e.Name(), "0123456789"); stem != e.Name() && (stem == "."+lidFile || stem == "."+keyFile) {
+			_ = os.Remove(filepath.Join(d.path, e.Name()))
+		}
+	}
+	return nil
+}
+
+func (d *Dir) write(name string, text []byte, mode fs.FileMode) error {
+	// A file that was missing or empty needs no writing to stay so.
+	if old, sound := d.saved[name]; sound && bytes.Equal(old, text) {
+		return nil
+	}
+	if err := replace(filepath.Join(d.path, name), text, mode); err != nil {
+		return fmt.Errorf("save %s: %w", name, err)
+	}
+	d.saved[name] = text
+	return nil
+}
+
+// Close gives up the lock.
+func (d *Dir) Close() error { return d.lock.Close() }
+
+// OpenSM ends each entry with an empty line, and needs it.
+func formatLIDs(lids map[ib.GUID]sm.LIDRange) (text []byte) {
+	for _, guid := range slices.Sorted(maps.Keys(lids)) {
+		text = fmt.Appendf(text, "%v 0x%04x 0x%04x\n\n", guid, uint16(lids[guid].First), uint16(lids[guid].Last))
+	}
+	return text
+}
+
+func formatKeys(keys map[ib.GUID]uint64) (text []byte) {
+	for _, guid := range slices.Sorted(maps.Keys(keys)) {
+		text = fmt.Appendf(text, "%v 0x%016x\n\n", guid, keys[guid])
+	}
+	return text
+}

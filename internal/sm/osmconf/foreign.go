@@ -1,0 +1,61 @@
+package osmconf
+
+import "strings"
+
+// anything is the usual value of an option that makes no difference to ibex.
+const anything = "*"
+
+// ignored lists the options that ibex does not implement, under OpenSM's default
+// for them. Any other value earns a warning.
+var ignored = []struct{ usual, names string }{
+	{anything, `dump_files_dir force_log_flush single_thread fsync_high_avail_files exit_on_fatal
+		max_wire_smps2 max_smps_timeout max_msg_fifo_timeout long_transaction_timeout`},
+	{"TRUE", `m_key_lookup use_mfttop keep_pkey_indexes sweep_on_trap ipoib_mcgroup_creation_validation
+		mcgroup_join_validation perfmgr_redir perfmgr_rm_nodes perfmgr_log_errors perfmgr_query_cpi`},
+	{"FALSE", `force_heavy_sweep port_profile_switch_nodes avoid_throttled_links connect_roots use_ucast_cache
+		quasi_ftree_indexing do_mesh_analysis nue_include_switches port_shifting guid_routing_order_no_scatter
+		sa_db_dump daemon babbling_port_policy drop_event_subscriptions use_original_extended_sa_rates_only
+		perfmgr perfmgr_ignore_cas perfmgr_xmit_wait_log enable_quirks suppress_sl2vl_mad_status_errors
+		congestion_control consolidate_ipv6_snm_req`},
+	{null, `port_prof_ignore_file hop_weights_file port_search_ordering_file lid_matrix_dump_file cn_guid_file
+		io_guid_file ids_guid_file guid_routing_order_file sa_db_file event_db_dump_file event_plugin_name
+		event_plugin_options node_name_map_name cc_cct log_prefix`},
+	{"0", `sm_assigned_guid max_reverse_hops lash_start_vl scatter_ports log_max_size
+		cc_sw_cong_setting_control_map cc_sw_cong_setting_victim_mask cc_sw_cong_setting_credit_mask
+		cc_sw_cong_setting_threshold cc_sw_cong_setting_packet_size cc_sw_cong_setting_credit_starvation_threshold
+		cc_sw_cong_setting_marking_rate cc_ca_cong_setting_port_control cc_ca_cong_setting_control_map`},
+	{"0 0", `cc_ca_cong_setting_ccti_timer cc_ca_cong_setting_ccti_increase
+		cc_ca_cong_setting_trigger_threshold cc_ca_cong_setting_ccti_min`},
+	{"0:0", "cc_sw_cong_setting_credit_starvation_return_delay"},
+	{"1", "fdr10 nue_max_num_vls"},
+	{"15", "force_link_speed"},
+	{"31", "force_link_speed_ext"},
+	{"180", "perfmgr_sweep_time_s"},
+	{"255", "force_link_width"},
+	{"500", "perfmgr_max_outstanding_queries cc_max_outstanding_mads"},
+	{"10000", "console_port"},
+	{"65535", "perfmgr_xmit_wait_threshold"},
+	{"off", "console"},
+	{systemDir + "torus-2QoS.conf", "torus_config"},
+	{systemDir + "per-module-logging.conf", "per_module_logging_file"},
+	{systemDir + "qos-policy.conf", "qos_policy_file"},
+	{systemDir + "prefix-routes.conf", "prefix_routes_file"},
+}
+
+func foreignOptions() []option {
+	list := []option{
+		{name: "cc_key", usual: "0", danger: "leave congestion control open to every host"},
+		{name: "disable_multicast", usual: "FALSE", danger: "let hosts use multicast"},
+		{name: "sm_inactive", usual: "FALSE", danger: "let this manager take over the subnet"},
+		// These are in NVIDIA's version only.
+		{name: "m_key_per_port", usual: "FALSE", danger: "give all ports one key"},
+		{name: "sa_enhanced_trust_model", usual: "FALSE", danger: "let untrusted hosts do more at the SA"},
+		{name: "allowed_sm_guids", usual: null, danger: "let any manager take over the subnet"},
+	}
+	for _, group := range ignored {
+		for name := range strings.FieldsSeq(group.names) {
+			list = append(list, option{name: name, usual: group.usual})
+		}
+	}
+	return list
+}

@@ -1,0 +1,201 @@
+package osmconf
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/lines"
+	"github.com/ibex-fabric/ibex/internal/sm"
+	"github.com/ibex-fabric/ibex/internal/sm/routing"
+	"github.com/ibex-fabric/ibex/internal/smp"
+)
+
+const (
+	usualPartitions = systemDir + "partitions.conf"
+	usualSMPs       = 4
+	// verboseFlags are the bits of log_flags beyond errors and information.
+	verboseFlags = 0x3c
+)
+
+// An option is one of opensm.conf.
+type option struct {
+	name string
+	// usual is OpenSM's default.
+	usual string
+	// apply is nil if ibex does not implement the option. It then has a danger if
+	// it must not be ignored.
+	apply  func(*builder, Setting) error
+	danger string
+}
+
+func (o *option) isSwitch() bool { return o.usual == "TRUE" || o.usual == "FALSE" }
+
+// options are applied in this order.
+var options = sync.OnceValue(func() []option {
+	return slices.Concat(keyOptions(), portOptions(), managerOptions(), laneOptions(), fileOptions(), foreignOptions())
+})
+
+var optionsByName = sync.OnceValue(func() map[string]*option {
+	all, byName := options(), map[string]*option{}
+	for i := range all {
+		byName[fold(all[i].name)] = &all[i]
+	}
+	return byName
+})
+
+var separators = strings.NewReplacer("_", "", "-", "")
+
+// fold lets "MKey" be m_key, which is too important to be passed over as unknown.
+func fold(name string) string { return separators.Replace(strings.ToLower(name)) }
+
+func optionNamed(name string) *option { return optionsByName()[fold(name)] }
+
+func number(name, usual string, least, most uint64, set func(*builder, uint64)) option {
+	return option{name: name, usual: usual, apply: func(b *builder, s Setting) error {
+		n, err := lines.Number(s.Value, least, most)
+		if err == nil {
+			set(b, n)
+		}
+		return err
+	}}
+}
+
+func small(name, usual string, least, most uint64, field func(*builder) *uint8) option {
+	return number(name, usual, least, most, func(b *builder, n uint64) { *field(b) = uint8(n) })
+}
+
+func toggle(name, usual string, set func(*builder, bool)) option {
+	return option{name: name, usual: usual, apply: func(b *builder, s Setting) error {
+		on := strings.EqualFold(s.Value, "TRUE")
+		if !on && !strings.EqualFold(s.Value, "FALSE") {
+			return fmt.Errorf("want TRUE or FALSE, not %.40q", s.Value)
+		}
+		if on && s.Value != "TRUE" && !s.isFlag {
+			b.warn(s, "%s is on, though OpenSM takes anything but TRUE in capitals for off", name)
+		}
+		set(b, on)
+		return nil
+	}}
+}
+
+// nobodysKey stands for an sa_key of 0, with which no client is trusted.
+var nobodysKey = sync.OnceValue(func() uint64 {
+	var key [8]byte
+	rand.Read(key[:])
+	return binary.BigEndian.Uint64(key[:]) | 1<<63
+})
+
+func keyOptions() []option {
+	const zero, one = "0x0000000000000000", "0x0000000000000001"
+	return []option{
+		number("guid", zero, 0, math.MaxUint64, func(b *builder, n uint64) { b.GUID = ib.GUID(n) }),
+		number("m_key", zero, 0, math.MaxUint64, func(b *builder, n uint64) { b.Manager.MKey = n }),
+		number("m_key_lease_period", "0", 0, math.MaxUint16, func(b *builder, n uint64) { b.Manager.MKeyLease = uint16(n) }),
+		small("m_key_protection_level", "0", 0, 3, func(b *builder) *uint8 { return &b.Manager.MKeyProtection }),
+		number("sm_key", one, 0, math.MaxUint64, func(b *builder, n uint64) { b.Manager.SMKey, b.Manager.NoSMKey = n, n == 0 }),
+		number("sa_key", one, 0, math.MaxUint64, func(b *builder, n uint64) {
+			if b.Manager.SAKey = n; n == 0 {
+				b.Manager.SAKey = nobodysKey()
+			}
+		}),
+		toggle("allow_both_pkeys", "FALSE", func(b *builder, on bool) { b.partitions.BothKeys = on }),
+		toggle("no_partition_enforcement", "FALSE", func(b *builder, on bool) { b.noEnforcement = on }),
+		{name: "part_enforce", usual: "both", apply: func(b *builder, s Setting) error {
+			words := []string{sm.EnforceBoth: "both", sm.EnforceInbound: "in", sm.EnforceOutbound: "out", sm.EnforceOff: "off"}
+			i := slices.Index(words, strings.ToLower(s.Value))
+			if i < 0 {
+				return fmt.Errorf("want both, in, out or off, not %.40q", s.Value)
+			}
+			b.Manager.Enforce = sm.Enforcement(i)
+			return nil
+		}},
+	}
+}
+
+func portOptions() []option {
+	usual := sm.DefaultLimits()
+	limit := func(name string, least, most uint64, field func(*sm.Limits) *uint8) option {
+		return small(name, fmt.Sprint(*field(usual)), least, most, func(b *builder) *uint8 { return field(&b.limits) })
+	}
+	return []option{
+		number("subnet_prefix", "0xfe80000000000000", 1, math.MaxUint64, func(b *builder, n uint64) { b.Manager.Prefix = n }),
+		small("lmc", "0", 0, 7, func(b *builder) *uint8 { return &b.Manager.LMC }),
+		toggle("lmc_esp0", "FALSE", func(b *builder, on bool) { b.Manager.LMCOnSwitches = on }),
+		small("sm_sl", "0", 0, 15, func(b *builder) *uint8 { return &b.Manager.SL }),
+		limit("subnet_timeout", 0, 31, func(l *sm.Limits) *uint8 { return &l.SubnetTimeout }),
+		limit("packet_life_time", 0, 31, func(l *sm.Limits) *uint8 { return &l.PacketLife }),
+		limit("head_of_queue_lifetime", 0, 31, func(l *sm.Limits) *uint8 { return &l.HeadOfQueue }),
+		limit("leaf_head_of_queue_lifetime", 0, 31, func(l *sm.Limits) *uint8 { return &l.LeafHeadOfQueue }),
+		limit("vl_stall_count", 0, 7, func(l *sm.Limits) *uint8 { return &l.VLStalls }),
+		limit("leaf_vl_stall_count", 0, 7, func(l *sm.Limits) *uint8 { return &l.LeafVLStalls }),
+		limit("local_phy_errors_threshold", 0, 15, func(l *sm.Limits) *uint8 { return &l.PhysErrors }),
+		limit("overrun_errors_threshold", 0, 15, func(l *sm.Limits) *uint8 { return &l.Overruns }),
+		limit("max_op_vls", 1, math.MaxUint8, func(l *sm.Limits) *uint8 { return &l.MaxVLs }),
+	}
+}
+
+// orNone gives [sm.Config] its way of saying none, where zero is the default.
+func orNone[T int | time.Duration](n T) T {
+	if n == 0 {
+		return -1
+	}
+	return n
+}
+
+func managerOptions() []option {
+	const most = math.MaxInt32
+	return []option{
+		small("sm_priority", "0", 0, 15, func(b *builder) *uint8 { return &b.Manager.Priority }),
+		toggle("ignore_other_sm", "FALSE", func(b *builder, on bool) { b.Manager.IgnoreOthers = on }),
+		number("sminfo_polling_timeout", "10000", 1, most, func(b *builder, n uint64) { b.Manager.PollInterval = time.Duration(n) * time.Millisecond }),
+		number("polling_retry_number", "4", 0, 1000, func(b *builder, n uint64) { b.Manager.PollRetries = max(int(n), 1) }),
+		toggle("no_clients_rereg", "FALSE", func(b *builder, on bool) { b.Manager.NoReregister = on }),
+		toggle("reassign_lids", "FALSE", func(b *builder, on bool) { b.Manager.Reassign = on }),
+		toggle("honor_guid2lid_file", "FALSE", func(b *builder, on bool) { b.Manager.HonorCache = on }),
+		number("sweep_interval", "10", 0, most, func(b *builder, n uint64) { b.Manager.SweepInterval = orNone(time.Duration(n) * time.Second) }),
+		number("transaction_timeout", "200", 1, most, func(b *builder, n uint64) { b.Manager.Timeout = time.Duration(n) * time.Millisecond }),
+		number("transaction_retries", "3", 0, 1000, func(b *builder, n uint64) { b.Manager.Retries = orNone(int(n)) }),
+		{name: "max_wire_smps", usual: fmt.Sprint(usualSMPs), apply: (*builder).setSMPs},
+		number("log_flags", "0x03", 0, math.MaxUint8, func(b *builder, n uint64) { b.Verbose = n&verboseFlags != 0 }),
+		toggle("accum_log_file", "TRUE", func(b *builder, on bool) { b.EraseLog = !on }),
+		{name: "log_file", usual: "/var/log/opensm.log", apply: func(b *builder, s Setting) error {
+			if s.Value == "" {
+				return errors.New("want the name of a file")
+			}
+			if s.Where != "" && s.Value != null {
+				b.LogFile = s.Value
+			}
+			return nil
+		}},
+	}
+}
+
+// setSMPs takes OpenSM's default in a file, where "opensm -c" puts it, for no choice.
+func (b *builder) setSMPs(s Setting) error {
+	n, err := lines.Number(s.Value, 0, math.MaxInt32)
+	if n == 0 {
+		n = math.MaxInt32
+	}
+	if err == nil && (n != usualSMPs || s.isFlag) {
+		b.Manager.InFlight, b.Manager.PerSwitch = int(n), min(int(n), smp.DefaultPerSwitch)
+	}
+	return err
+}
+
+// fileOptions come after the options that change what their files mean.
+func fileOptions() []option {
+	return []option{
+		{name: "partition_config_file", usual: usualPartitions, apply: (*builder).loadPartitions},
+		{name: "routing_engine", usual: null, apply: (*builder).setEngines},
+		{name: "root_guid_file", usual: null, apply: file(func(b *builder) *[]ib.GUID { return &b.Manager.Routing.Roots }, routing.ParseRoots)},
+		{name: "lfts_file", usual: null, apply: file(func(b *builder) **routing.Dump { return &b.Manager.Routing.Dump }, routing.ParseDump)},
+	}
+}
