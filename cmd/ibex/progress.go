@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"sync/atomic"
 	"time"
@@ -37,7 +38,7 @@ func withProgress(report func() progress, work func() error) error {
 	defer bars.Wait()
 	bar := bars.AddBar(0,
 		mpb.PrependDecorators(decor.Any(func(decor.Statistics) string { return step.Load().(string) }, decor.WC{W: 28, C: decor.DindentRight})),
-		mpb.AppendDecorators(decor.CountersNoUnit("%d/%d")))
+		mpb.AppendDecorators(decor.Any(counters)))
 	defer bar.Abort(true)
 	for tick := time.Tick(100 * time.Millisecond); ; {
 		p := report()
@@ -50,6 +51,14 @@ func withProgress(report func() progress, work func() error) error {
 		case <-tick:
 		}
 	}
+}
+
+// counters are left out of a step that has nothing to count.
+func counters(s decor.Statistics) string {
+	if s.Total == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d/%d", s.Current, s.Total)
 }
 
 // settle waits for the daemon's subnet, and shows the manager's progress.
