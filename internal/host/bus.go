@@ -134,11 +134,12 @@ func (h *Host) startServices(s *slot, device *access.Device) ([]presentPort, err
 	}
 	var ports []presentPort
 	minor := 0
-	for number, plan := range s.plan.Ports {
+	for number := range s.plan.Ports {
 		if (number == 0) != (s.plan.Type == ib.Switch) {
 			continue
 		}
-		self := mad.Identity{Device: s.name, Port: uint8(number), NodeType: s.plan.Type, NodeGUID: s.plan.GUID, PortGUID: plan.GUID}
+		info := s.node.ViewInfo(uint8(number))
+		self := mad.Identity{Device: s.name, Port: uint8(number), NodeType: info.Type, NodeGUID: info.NodeGUID, PortGUID: info.PortGUID}
 		service, err := gsi.Start(device, self, h.stack.pool)
 		if err != nil {
 			return nil, err

@@ -67,9 +67,10 @@ func (h *Host) describe(s *slot) (Device, bool) {
 	if now.device == nil {
 		return Device{}, false
 	}
+	info := s.node.ViewInfo(now.ports[0].number)
 	d := Device{
-		Name: s.name, Instance: now.instance, Type: s.plan.Type, GUID: s.plan.GUID, SystemGUID: s.plan.SystemGUID,
-		VendorID: s.plan.VendorID, DeviceID: s.plan.DeviceID, Description: s.node.Description(),
+		Name: s.name, Instance: now.instance, Type: info.Type, GUID: info.NodeGUID, SystemGUID: info.SystemGUID,
+		VendorID: info.VendorID, DeviceID: info.DeviceID, Revision: info.Revision, Description: s.node.Description(),
 	}
 	for _, p := range now.ports {
 		view := s.node.ViewPort(p.number)
