@@ -85,7 +85,7 @@ func findPorts(q *query) mad.Status {
 		ports, lid := portsOf(end), q.net.LID(end)
 		for i := 0; i < len(ports) && !q.full(); i++ {
 			p := &ports[i]
-			record := mad.PortInfoRecord{EndPortLID: lid, Port: p.Number, Info: q.visibleInfo(p, knowsSpeeds)}
+			record := mad.PortInfoRecord{EndPortLID: lid, Port: p.Number, Options: like.Options, Info: q.visibleInfo(p, knowsSpeeds)}
 			lacks := needs.Capabilities&^record.Info.Capabilities != 0 || needs.Capabilities2&^record.Info.Capabilities2 != 0
 			if p.Known() && !lacks && record.Matches(&like, mask) {
 				record.Encode(q.add())

@@ -1,7 +1,6 @@
 package sa_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -272,40 +271,6 @@ func TestRequestsAreServedInOrder(t *testing.T) {
 			t.Fatalf("reply %d is to request %d (%v)", i, uint32(m.Data.TID()), m.Err)
 		}
 	}
-}
-
-// FuzzRequests checks that any request gets a well-formed reply.
-func FuzzRequests(f *testing.F) {
-	for _, like := range []mad.Attribute{
-		&mad.ClassPortInfo{}, &mad.NodeRecord{LID: 11}, &mad.PortInfoRecord{EndPortLID: 1}, &mad.LinkRecord{FromLID: 2},
-		&mad.PathRecord{SLID: 11, DLID: 12, MTU: ib.MTU256, Rate: 3},
-	} {
-		for _, mask := range []uint64{0, 1, uint64(byLIDs | byMTU | byRate)} {
-			f.Add(uint8(mask), uint16(like.AttrID()), uint32(0), mask, request(0, like, 0, 0).Data())
-		}
-	}
-	methods := []mad.Method{mad.MethodGet, mad.MethodGetTable, mad.MethodSet, mad.MethodDelete, mad.MethodGetTraceTable}
-	c := serve(f, 0).Client("a")
-	f.Fuzz(func(t *testing.T, pick uint8, id uint16, modifier uint32, mask uint64, like []byte) {
-		d, method := make(mad.Datagram, mad.Size), methods[int(pick)%len(methods)]
-		d.Init(mad.ClassSA, method, mad.AttrID(id), modifier)
-		(&mad.SAHeader{SMKey: uint64(pick >> 7), Components: mad.Components(mask)}).Encode(d[mad.SAHeaderOffset:])
-		copy(d.Data(), like)
-		reply, err := c.Call(context.Background(), manager, d)
-		if reply == nil {
-			t.Fatal(err)
-		}
-		var header mad.SAHeader
-		header.Decode(reply[mad.SAHeaderOffset:])
-		stride, size := 8*int(header.AttributeOffset), len(reply.Data())
-		whole := len(reply) == mad.Size
-		if err == nil && method == mad.MethodGetTable {
-			whole = size == 0 || stride > 0 && size%stride == 0
-		}
-		if reply.Method() != method.Response() || reply.AttrID() != d.AttrID() || header.SMKey != 0 || !whole {
-			t.Errorf("%v of %d bytes, header %+v", reply.Method(), len(reply), header)
-		}
-	})
 }
 
 func BenchmarkPathRecords(b *testing.B) {

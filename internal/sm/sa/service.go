@@ -125,7 +125,7 @@ func (q *query) mayOffer(r *mad.ServiceRecord) bool {
 	if r.PKey.Base() == 0 || r.GID.IsMulticast() {
 		return true
 	}
-	p := q.portByGID(r.GID)
+	p := q.portByGID(q.gid(r.GID.GUID())) // osmtest sends the prefix with its bytes reversed
 	return p != nil && q.isIn(p, r.PKey)
 }
 

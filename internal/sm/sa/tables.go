@@ -110,7 +110,9 @@ func findPKeyTables(q *query) mad.Status {
 	const size = len(like.Table.PKeys)
 	for p, lid := range q.ports(mad.PKeyTableRecordLID, like.LID, mad.PKeyTableRecordPort, like.Port) {
 		keys, capacity := q.net.PKeys(p), p.Node.Info.PartitionCap
-		if p != p.End() {
+		if p != p.End() && p.Peer == nil {
+			continue // the manager has neither read nor written its table
+		} else if p != p.End() {
 			capacity = p.Node.Switch.PartitionEnforcementCap
 		}
 		for block := range q.span(mad.PKeyTableRecordBlock, int(like.Block), blocks(int(capacity), size)) {
