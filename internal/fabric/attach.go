@@ -166,6 +166,7 @@ func (a *Attachment) SetSM(w *Work, number uint8, isSM bool) error {
 	defer a.node.mu.Unlock()
 	if isSM != (p.info.Capabilities&mad.CapSM != 0) {
 		p.info.Capabilities ^= mad.CapSM
+		a.node.fabric.changes.Add(1)
 		p.raiseLocalChange(w, false)
 	}
 	return nil

@@ -25,8 +25,11 @@ type Fabric struct {
 	ports  int // how many there are in all
 	traps  trapTimer
 
-	links       sync.Mutex // held while any link changes, before any node's lock
-	linkChanges atomic.Uint64
+	links sync.Mutex // held while any link changes, before any node's lock
+
+	// changes counts all that can make a good route bad, or bring more routes into a
+	// manager's reach. settledAt is what it was when all were last found good.
+	changes, settledAt atomic.Uint64
 }
 
 // Config holds a fabric's settings. Zero values mean the defaults.

@@ -98,7 +98,7 @@ func (p *port) rise(w *Work, link ib.Link) {
 
 func (p *port) linkChanged(w *Work) {
 	n := p.node
-	n.fabric.linkChanges.Add(1)
+	n.fabric.changes.Add(1)
 	if n.sw != nil && n.power == running {
 		n.sw.info.PortStateChange = true
 		n.ports[0].raiseLinkChange(w)

@@ -29,6 +29,7 @@ type loss struct {
 func (n *Node) SetLoss(number uint8, l Loss) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.fabric.changes.Add(1)
 	p := &n.ports[number]
 	if p.loss = nil; l.Share > 0 {
 		p.loss = &loss{l, *rand.NewPCG(l.Seed, uint64(n.index)<<8|uint64(number))}

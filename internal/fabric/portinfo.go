@@ -107,6 +107,9 @@ func (p *port) configureAddresses(want *mad.PortInfo) {
 	if !p.isBasePort0() {
 		have.LMC = want.LMC
 	}
+	if have.LID != old.LID || have.LMC != old.LMC || have.SMLID != old.SMLID {
+		p.node.fabric.changes.Add(1)
+	}
 	if have.LID != old.LID || have.LMC != old.LMC {
 		p.notify(event.LIDChange, have.LID)
 	}

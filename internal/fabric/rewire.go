@@ -27,7 +27,7 @@ func (n *Node) Connect(number uint8, other *Node, otherNumber uint8) error {
 	b.peer.setPeer(nil)
 	a.setPeer(b)
 	b.setPeer(a)
-	n.fabric.linkChanges.Add(1)
+	n.fabric.changes.Add(1)
 	defer a.lockEnds()()
 	a.train(w, false)
 	return nil

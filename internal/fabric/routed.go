@@ -1,7 +1,10 @@
 package fabric
 
 import (
+	"cmp"
 	"fmt"
+	"runtime"
+	"sync"
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/mad"
@@ -11,13 +14,27 @@ import (
 // may lead astray. An entry may be missing, as some of OpenSM's engines leave
 // switches without routes to each other, but not to or from the manager.
 func (s *survey) checkRoutes(owners []destination) error {
-	if len(s.switches) == 0 {
+	if len(s.switches) == 0 || s.routesKnown {
 		return nil
 	}
+	const entriesPerWorker = 1 << 18
+	workers := min(runtime.GOMAXPROCS(0), 1+len(s.switches)*len(owners)/entriesPerWorker)
+	errs := make([]error, workers)
+	var others sync.WaitGroup
+	for i := 1; i < workers; i++ {
+		others.Go(func() { errs[i] = s.checkBlocks(owners, i, workers) })
+	}
+	errs[0] = s.checkBlocks(owners, 0, workers)
+	others.Wait()
+	return cmp.Or(errs...)
+}
+
+// checkBlocks checks one block of LIDs in every so many.
+func (s *survey) checkBlocks(owners []destination, block, every int) error {
 	r := routeWalk{survey: s, block: make([]uint8, len(s.switches)*linearBlock), visited: make([]uint32, len(s.switches))}
 	master := s.ends[0].smLID
 	home := s.switchIndex[s.ends[^owners[master]].port.edgeSwitch()]
-	for first := 0; first < len(owners); first += linearBlock {
+	for first := block * linearBlock; first < len(owners); first += every * linearBlock {
 		r.load(first)
 		for lid := first; lid < min(first+linearBlock, len(owners)); lid++ {
 			if owners[lid] == 0 {
@@ -53,11 +70,15 @@ type routeWalk struct {
 
 func (r *routeWalk) load(first int) {
 	for i, n := range r.switches {
+		entries := [linearBlock]uint8(emptyBlock)
 		n.mu.Lock()
-		for j := range linearBlock {
-			r.block[j*len(r.switches)+i] = n.sw.route(ib.LID(first + j))
+		if inUse := n.sw.linear[:min(len(n.sw.linear), int(n.sw.info.LinearTop)+1)]; first < len(inUse) {
+			copy(entries[:], inUse[first:])
 		}
 		n.mu.Unlock()
+		for j, out := range &entries {
+			r.block[j*len(r.switches)+i] = out
+		}
 	}
 }
 

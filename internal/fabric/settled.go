@@ -12,8 +12,9 @@ import (
 // are, have finished: in every part that one can reach, no trap is pending and
 // every responsive port is Active and routed. If not, the error gives one reason.
 func (f *Fabric) Settled() error {
-	before := f.linkChanges.Load()
-	s := survey{switchIndex: map[*Node]int32{}, seen: map[*port]bool{}}
+	before := f.changes.Load()
+	// Routes are most of the work, and need no second look until something changes.
+	s := survey{switchIndex: map[*Node]int32{}, seen: map[*port]bool{}, routesKnown: f.settledAt.Load() == before}
 	for _, manager := range f.managerPorts() {
 		if s.seen[manager] || manager.isUnresponsive() {
 			continue
@@ -22,9 +23,10 @@ func (f *Fabric) Settled() error {
 			return err
 		}
 	}
-	if f.linkChanges.Load() != before {
-		return errors.New("links are changing")
+	if f.changes.Load() != before {
+		return errors.New("links or tables are changing")
 	}
+	f.settledAt.Store(before)
 	return nil
 }
 
@@ -47,6 +49,7 @@ func (f *Fabric) managerPorts() []*port {
 type survey struct {
 	seen        map[*port]bool // end ports, of every part
 	switchIndex map[*Node]int32
+	routesKnown bool
 
 	switches []*Node
 	ends     []surveyedEnd

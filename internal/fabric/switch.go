@@ -1,6 +1,7 @@
 package fabric
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/ibex-fabric/ibex/ib"
@@ -47,7 +48,10 @@ func (s *switchState) floods(lid ib.LID, port, ports int) bool {
 func (s *switchState) switchInfo(r *request) mad.Status {
 	status := mad.StatusOK
 	if r.set {
-		status = s.setInfo(r.data)
+		top := s.info.LinearTop
+		if status = s.setInfo(r.data); s.info.LinearTop != top {
+			r.in.node.fabric.changes.Add(1)
+		}
 	}
 	s.info.Encode(r.data)
 	return status
@@ -79,7 +83,10 @@ func (s *switchState) linearTable(r *request) mad.Status {
 	switch {
 	case r.set:
 		s.growLinear(first + linearBlock)
-		copy(s.linear[first:], r.data)
+		if block := s.linear[first:][:linearBlock]; !bytes.Equal(block, r.data) {
+			copy(block, r.data)
+			r.in.node.fabric.changes.Add(1)
+		}
 	case first < len(s.linear):
 		copy(r.data, s.linear[first:])
 	default:

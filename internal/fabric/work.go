@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"sync"
+	"time"
 
 	"github.com/ibex-fabric/ibex/internal/fifo"
 	"github.com/ibex-fabric/ibex/internal/packet"
@@ -16,6 +17,7 @@ import (
 type Work struct {
 	queue fifo.Queue[flight]
 	spare [][]byte
+	now   time.Time // zero until someone asks
 }
 
 // A flight is a packet that is about to leave an end port.
@@ -27,6 +29,7 @@ type flight struct {
 const (
 	maxSpareBuffers = 128
 	madPacketSize   = 384
+	packetsPerTick  = 16
 )
 
 var works = sync.Pool{New: func() any { return new(Work) }}
@@ -45,6 +48,14 @@ func (w *Work) Buffer() []byte {
 	return buf
 }
 
+// Now returns the time, give or take a few packets: the clock costs as much as a hop.
+func (w *Work) Now() time.Time {
+	if w.now.IsZero() {
+		w.now = time.Now()
+	}
+	return w.now
+}
+
 func (w *Work) recycle(buf []byte) {
 	if len(w.spare) < maxSpareBuffers {
 		w.spare = append(w.spare, buf[:0])
@@ -54,14 +65,15 @@ func (w *Work) recycle(buf []byte) {
 // Run carries every packet to its end, and with that uses w up. The caller must
 // hold no lock that a delivery could need.
 func (w *Work) Run() {
-	for {
-		f, ok := w.queue.Pop()
-		if !ok {
-			break
+	for carried := 1; w.queue.Len() > 0; carried++ {
+		if carried%packetsPerTick == 0 {
+			w.now = time.Time{}
 		}
+		f, _ := w.queue.Pop()
 		if !w.carry(f.from, f.packet) {
 			w.recycle(f.packet)
 		}
 	}
+	w.now = time.Time{}
 	works.Put(w)
 }

@@ -45,7 +45,7 @@ func (p *Port) Send(m *mad.Message) error {
 		return err
 	}
 	out := s.newSend(a, m)
-	now := time.Now()
+	now := w.Now()
 	s.recorder.MAD(now, s.name, "sent", m.Peer.LID, out.data)
 	if err := out.transmit(s, w); err != nil || !out.isRequest && !out.transfer.active() {
 		s.recycle(out)

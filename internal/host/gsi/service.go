@@ -138,7 +138,7 @@ func (s *Service) complete(w *fabric.Work, c hca.Completion) {
 	qp, d := ib.QPN(c.ID), mad.Datagram(c.Buffer)
 	q := &s.queues[qp]
 	if len(d) == mad.Size && d.BaseVersion() == 1 && d.Class().IsSubnet() == (qp == ib.QP0) {
-		s.dispatch(w, &arrival{qp: qp, from: c.From, data: d, buffer: &q.posted, at: time.Now()})
+		s.dispatch(w, &arrival{qp: qp, from: c.From, data: d, buffer: &q.posted, at: w.Now()})
 	}
 	// Posting fails only once the queue pair is closed, and then it does not matter.
 	_ = s.post(q)
