@@ -1,0 +1,79 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/internal/plan"
+)
+
+func routeCommand() *cobra.Command {
+	var (
+		flags    topologyFlags
+		settings managerSettings
+		opts     plan.Options
+		dump     string
+		asJSON   bool
+	)
+	cmd := &cobra.Command{
+		Use:   "route TOPOLOGY",
+		Short: "Route a topology without running it, and judge the routes",
+		Long: `Route a topology as the manager would, without running it. It prints the hops,
+the busiest links and the verdict, and fails if a route is missing or there is a
+credit loop.
+
+` + topologyHelp,
+		Example: `  ibex route cluster.topo
+  ibex route cluster.topo --without spine3 --without leaf7:21
+  ibex route fattree:radix=20,levels=3 -R minhop --dump out`,
+		Args: takes(0, 1),
+		RunE: does(func(cmd *cobra.Command, args []string) error {
+			if err := settings.load(); err != nil {
+				return err
+			}
+			t, err := flags.load(optional(args))
+			if err != nil {
+				return err
+			}
+			opts.Routing = settings.first.Manager.Routing
+			var p *plan.Plan
+			err = withProgress(func() progress { return progress{step: "routing"} }, func() (err error) {
+				if p, err = plan.Make(cmd.Context(), t, opts); err == nil && dump != "" {
+					err = p.Dump(dump)
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			return printPlan(p.Report(), asJSON)
+		}),
+	}
+	flags.register(cmd)
+	settings.register(cmd.Flags(), slices.DeleteFunc(slices.Clone(openSMFlags), func(f openSMFlag) bool {
+		return !slices.Contains([]string{"R", "a", "U"}, f.short)
+	}))
+	cmd.Flags().StringArrayVar(&opts.Without, "without", nil, "take away a node, or the cable at a port: `NODE[:PORT]` (repeatable)")
+	cmd.Flags().StringVar(&dump, "dump", "", "write the tables to `DIR`, as ibdmchk reads them")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func printPlan(report *plan.Report, asJSON bool) error {
+	for _, subnet := range report.Subnets {
+		for _, text := range subnet.Notices {
+			fmt.Fprintln(os.Stderr, "ibex:", printable(text))
+		}
+		for _, text := range subnet.Warnings {
+			warn(text)
+		}
+	}
+	if err := show(report, asJSON, func(w io.Writer, r *plan.Report) { fmt.Fprint(w, r) }); err != nil {
+		return err
+	}
+	return report.Err()
+}
