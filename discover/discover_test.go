@@ -316,3 +316,8 @@ func BenchmarkWalk(b *testing.B) {
 		smtest.Must(discover.Walk(b.Context(), port, discover.Options{}))(b)
 	}
 }
+
+func TestAnAdapterWithAnUncabledPortIsStillValid(t *testing.T) {
+	rig := smtest.Start(t, smtest.Load(t, "Hca 2 \"a\"\n[1] \"b\"[2]\n\nHca 2 \"b\"\n[2] \"a\"[1]\n"))
+	smtest.Check(t, smtest.Must(discover.Walk(t.Context(), rig.Open("a"), discover.Options{}))(t).Validate())
+}

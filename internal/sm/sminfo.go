@@ -45,6 +45,10 @@ func (m *Manager) answerSMInfo(msg *mad.Message) {
 	if stranger && (isSet || m.cfg.MKeyProtection > 1) {
 		return
 	}
+	if !stranger && asker.GUID != 0 && m.current != nil && m.current.PortByGUID(asker.GUID) == nil {
+		// A manager from beyond a new link, whose walk may have cleared the only sign of that link.
+		m.agenda.ask(heavySweep)
+	}
 	info, status := m.ownInfo(), mad.StatusOK
 	if !stranger || m.cfg.MKeyProtection == 0 || asker.Key == m.cfg.SMKey {
 		info.Key = m.cfg.SMKey
