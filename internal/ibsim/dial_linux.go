@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"time"
 
@@ -32,13 +31,13 @@ var errRefused = errors.New("the simulator refused")
 // A port is one client of a simulator. Three goroutines serve it: one reads, one
 // writes, and one keeps the time.
 type port struct {
-	object               life.Object
-	name                 Name
-	control, data, spare *Socket
-	line                 *Line
-	hello                Hello // the simulator's
-	connected            bool
-	self                 mad.Identity // the parts that never change
+	object         life.Object
+	name           Name
+	control, spare *Socket
+	line           *Line
+	hello          Hello // the simulator's
+	connected      bool
+	self           mad.Identity // the parts that never change
 
 	gone    chan struct{} // closed when the simulator has ended, or dropped this client
 	setGone func()
@@ -91,10 +90,9 @@ func (p *port) start(opts Options) error {
 	if err := p.connect(id, opts.Host); err != nil {
 		return err
 	}
-	p.line = NewLine(p.data, maxBacklog)
 	interrupt := func() {
 		p.control.Interrupt()
-		p.data.Interrupt()
+		p.line.Interrupt()
 	}
 	return errors.Join(
 		p.object.Adopt(new(life.Object), life.Spec{Name: "sockets", Release: interrupt}),
@@ -108,10 +106,13 @@ func (p *port) start(opts Options) error {
 // openSockets takes a number above every process id, which libumad2sim uses for
 // its own, so that one process can have many ports.
 func (p *port) openSockets() (id uint32, err error) {
-	for _, s := range []**Socket{&p.control, &p.data, &p.spare} {
+	for _, s := range []**Socket{&p.control, &p.spare} {
 		if *s, err = NewSocket(); err != nil {
 			return 0, err
 		}
+	}
+	if p.line, err = NewLine(maxBacklog); err != nil {
+		return 0, err
 	}
 	for err = unix.EADDRINUSE; errors.Is(err, unix.EADDRINUSE); {
 		id = 1<<30 + rand.Uint32N(1<<30)
@@ -120,7 +121,7 @@ func (p *port) openSockets() (id uint32, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return id, p.data.Bind(p.name.ClientData(id))
+	return id, p.line.Bind(p.name.ClientData(id))
 }
 
 func (p *port) connect(id uint32, host string) error {
@@ -135,7 +136,7 @@ func (p *port) connect(id uint32, host string) error {
 		return err
 	}
 	p.hello, p.connected = ParseHello(reply), true
-	return p.data.Connect(p.name.Slot(p.hello.ID))
+	return p.line.Connect(p.name.Slot(p.hello.ID))
 }
 
 func (p *port) learnIdentity() error {
@@ -166,7 +167,7 @@ func (p *port) learnIdentity() error {
 
 // ended takes the error that ended the reader or the writer.
 func (p *port) ended(err error) {
-	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+	if err != nil {
 		p.setGone()
 	}
 }
@@ -197,6 +198,7 @@ func (p *port) Close() error {
 func (p *port) release() {
 	if p.line != nil {
 		p.line.Flush()
+		defer p.line.Close()
 	}
 	if p.connected && p.control.file.SetDeadline(time.Now().Add(farewellTimeout)) == nil {
 		// ibsim would go on showing a manager on the port of a client that has left.
@@ -205,7 +207,7 @@ func (p *port) release() {
 		}
 		_, _ = p.exchange(OpDisconnect, [64]byte{})
 	}
-	for _, s := range []*Socket{p.control, p.data, p.spare} {
+	for _, s := range []*Socket{p.control, p.spare} {
 		if s != nil {
 			s.Close()
 		}

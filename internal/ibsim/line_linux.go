@@ -2,6 +2,7 @@ package ibsim
 
 import (
 	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -9,7 +10,11 @@ import (
 	"github.com/ibex-fabric/ibex/internal/fifo"
 )
 
-const batchSize = 32
+const (
+	batchSize = 32
+	// stuckInterval is how often a peer that does not read is tried again.
+	stuckInterval = 20 * time.Millisecond
+)
 
 // A batch is the packets of one recvmmsg or sendmmsg.
 type batch struct {
@@ -31,19 +36,20 @@ func (b *batch) init() {
 }
 
 // transfer never blocks, and so need not tell Go's scheduler of the call.
-func (b *batch) transfer(call, fd uintptr, from, to int) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&b.headers[from])), uintptr(to-from), unix.MSG_DONTWAIT, 0, 0)
+func (b *batch) transfer(call uintptr, fd, from, to int) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&b.headers[from])), uintptr(to-from), unix.MSG_DONTWAIT, 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}
 	return int(n), 0
 }
 
-// A Line carries packets over a connected data socket, many to a system call.
-// Reading and writing never wait for each other: ibsim serves nobody while it
-// cannot write, so a client that stopped reading to write would hang both.
+// A Line is a data socket, which carries many packets to a system call. Reading
+// and writing never wait for each other: ibsim serves nobody while it cannot
+// write, so a client that stopped reading to write would hang both.
 type Line struct {
-	socket *Socket
+	*Socket
+	waiter *waiter
 	in     batch
 	limit  int
 	wake   chan struct{} // for Write
@@ -55,30 +61,46 @@ type Line struct {
 	out        batch
 	sent, have int // of out's packets
 	failure    unix.Errno
-	flush      func(fd uintptr)
 }
 
-// NewLine returns a line on which at most limit packets wait to be sent.
-func NewLine(s *Socket, limit int) *Line {
-	l := &Line{socket: s, limit: limit, wake: make(chan struct{}, 1)}
+// NewLine returns a line with no name and no peer, on which at most limit packets wait to be sent.
+func NewLine(limit int) (*Line, error) {
+	s, err := newSocket(0) // a blocking descriptor is one that Go's poller leaves alone
+	if err != nil {
+		return nil, err
+	}
+	l := &Line{Socket: s, limit: limit, wake: make(chan struct{}, 1)}
+	if l.waiter, err = newWaiter(s.fd); err != nil {
+		s.Close()
+		return nil, err
+	}
 	l.in.init()
 	l.out.init()
-	l.flush = func(fd uintptr) { // made once, as it would be allocated for each call
-		if !l.send(fd) || l.failure != 0 {
-			l.Wake()
-		}
-	}
-	return l
+	return l, nil
 }
 
-// Read calls each with every packet, and then with idle after each batch of them,
-// until the socket is interrupted or fails. What had arrived by then is read too.
+// Interrupt ends Read.
+func (l *Line) Interrupt() { l.waiter.interrupt() }
+
+// Close frees the socket. No other call may be running.
+func (l *Line) Close() {
+	l.waiter.close()
+	l.Socket.Close()
+}
+
+// Read calls each with every packet, and idle after each batch of them, until the
+// socket fails. After Interrupt it reads what had arrived by then, and returns nil.
 // A message of the wrong length is skipped.
 func (l *Line) Read(each func(*Packet), idle func()) error {
-	var errno unix.Errno
-	next := func(fd uintptr) (more bool) {
-		var n int
-		n, errno = l.in.transfer(unix.SYS_RECVMMSG, fd, 0, batchSize)
+	const lastBatches = 16 // more than a socket holds
+	for left := lastBatches; left > 0; {
+		if !l.waiter.awaitReadable() {
+			left--
+		}
+		n, errno := l.in.transfer(unix.SYS_RECVMMSG, l.fd, 0, batchSize)
+		if errno != 0 && errno != unix.EAGAIN {
+			return errno
+		}
 		for i := range n {
 			if h := &l.in.headers[i]; h.size == PacketSize && h.Flags&unix.MSG_TRUNC == 0 {
 				each(&l.in.packets[i])
@@ -87,24 +109,8 @@ func (l *Line) Read(each func(*Packet), idle func()) error {
 		if n > 0 {
 			idle()
 		}
-		return n == batchSize
 	}
-	// Each full batch goes back through the poller, which is where an interruption shows.
-	wait := func(fd uintptr) bool { return next(fd) || errno != 0 && errno != unix.EAGAIN }
-	var err error
-	for err == nil && (errno == 0 || errno == unix.EAGAIN) {
-		err = l.socket.raw.Read(wait)
-	}
-	if err == nil {
-		return errno
-	}
-	const lastBatches = 16 // more than a socket holds
-	_ = l.socket.raw.Control(func(fd uintptr) {
-		for i := 0; i < lastBatches && next(fd); {
-			i++
-		}
-	})
-	return err
+	return nil
 }
 
 // Queue adds a packet for Flush or Wake to send, unless too many are waiting.
@@ -123,45 +129,45 @@ func (l *Line) Wake() { fifo.Signal(l.wake) }
 
 // Flush sends what the socket takes at once, and leaves the rest to Write.
 func (l *Line) Flush() {
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	_ = l.socket.raw.Control(l.flush) // a closed socket takes nothing
+	if l.send() != 0 {
+		l.Wake()
+	}
 }
 
-// Write sends the queue whenever it is woken, until stop is closed or the socket
-// is interrupted or fails.
+// Write sends the queue whenever it is woken, until stop is closed or the socket fails.
 func (l *Line) Write(stop <-chan struct{}) error {
-	var failure unix.Errno
-	send := func(fd uintptr) bool {
-		l.sendMu.Lock()
-		defer l.sendMu.Unlock()
-		done := l.send(fd)
-		failure = l.failure
-		return done
-	}
-	for failure == 0 {
+	for {
+		var again <-chan time.Time
+		switch errno := l.send(); {
+		case errno == 0:
+		case errno != unix.EAGAIN:
+			return errno
+		case l.waiter.briefly(unix.POLLOUT):
+			l.Wake()
+		default:
+			again = time.After(stuckInterval)
+		}
 		select {
 		case <-l.wake:
+		case <-again:
 		case <-stop:
 			return nil
 		}
-		if err := l.socket.raw.Write(send); err != nil {
-			return err
-		}
 	}
-	return failure
 }
 
-// send reports false if the socket is full.
-func (l *Line) send(fd uintptr) bool {
+// send returns EAGAIN if the socket is full. Any other error is for good.
+func (l *Line) send() unix.Errno {
+	l.sendMu.Lock()
+	defer l.sendMu.Unlock()
 	for l.failure == 0 && (l.sent < l.have || l.refill()) {
-		n, errno := l.out.transfer(unix.SYS_SENDMMSG, fd, l.sent, l.have)
+		n, errno := l.out.transfer(unix.SYS_SENDMMSG, l.fd, l.sent, l.have)
 		if errno == unix.EAGAIN {
-			return false
+			return errno
 		}
 		l.sent, l.failure = l.sent+n, errno
 	}
-	return true
+	return l.failure
 }
 
 func (l *Line) refill() bool {

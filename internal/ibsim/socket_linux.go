@@ -10,19 +10,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Socket is a datagram socket in the abstract namespace, under Go's poller.
+// A Socket is a datagram socket in the abstract namespace.
 type Socket struct {
+	fd   int
 	file *os.File
 	raw  syscall.RawConn
 }
 
 // NewSocket returns a socket with no name and no peer.
-func NewSocket() (*Socket, error) {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+func NewSocket() (*Socket, error) { return newSocket(unix.SOCK_NONBLOCK) }
+
+func newSocket(flags int) (*Socket, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|flags, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socket", err)
 	}
-	s := &Socket{file: os.NewFile(uintptr(fd), "ibsim socket")}
+	s := &Socket{fd: fd, file: os.NewFile(uintptr(fd), "ibsim socket")}
 	if s.raw, err = s.file.SyscallConn(); err != nil {
 		s.Close()
 		return nil, err

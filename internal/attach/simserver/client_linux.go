@@ -3,7 +3,6 @@ package simserver
 import (
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,7 +37,6 @@ type client struct {
 	at     topology.PortRef
 	node   *fabric.Node
 	port   *gsi.Port
-	socket *ibsim.Socket
 	line   *ibsim.Line
 	broken atomic.Bool
 	isSM   bool // guarded by the server's lock
@@ -82,7 +80,7 @@ func (s *Server) newClient(slot uint32, from ibsim.Sender, hello ibsim.Hello) (*
 	}
 	// These fail only if the server is closing, and then it closes the client too.
 	return c, errors.Join(
-		c.object.Adopt(new(life.Object), life.Spec{Name: "data socket", Release: c.socket.Interrupt}),
+		c.object.Adopt(new(life.Object), life.Spec{Name: "data socket", Release: c.line.Interrupt}),
 		c.object.Go(func() { c.ended(c.line.Read(c.send, func() { c.pump() })) }),
 		c.object.Go(func() { c.ended(c.line.Write(c.object.Closing())) }),
 		c.object.Go(c.watch),
@@ -95,15 +93,14 @@ func (c *client) open(node *topology.Node, id uint32) error {
 		return err
 	}
 	c.at = topology.PortRef{Node: node, Port: self.Port}
-	if c.socket, err = ibsim.NewSocket(); err != nil {
+	if c.line, err = ibsim.NewLine(maxUnsent); err != nil {
 		return err
 	}
-	c.line = ibsim.NewLine(c.socket, maxUnsent)
 	// The socket has its peer before it has a name, so nobody else can ever write to it.
-	if err := c.socket.Connect(c.server.name.ClientData(id)); err != nil {
+	if err := c.line.Connect(c.server.name.ClientData(id)); err != nil {
 		return fmt.Errorf("reach the client's data socket: %w", err)
 	}
-	if err := c.socket.Bind(c.server.name.Slot(c.slot)); err != nil {
+	if err := c.line.Bind(c.server.name.Slot(c.slot)); err != nil {
 		return fmt.Errorf("make the socket of slot %d: %w", c.slot, err)
 	}
 	return nil
@@ -111,8 +108,8 @@ func (c *client) open(node *topology.Node, id uint32) error {
 
 func (c *client) release() {
 	c.port.Close()
-	if c.socket != nil {
-		c.socket.Close()
+	if c.line != nil {
+		c.line.Close()
 	}
 	if c.lost > 0 {
 		c.server.log.Warn("a client did not read its MADs", "pid", c.from.PID, "dropped", c.lost)
@@ -121,7 +118,7 @@ func (c *client) release() {
 
 // ended leaves it to the server to drop the client, whose goroutines cannot.
 func (c *client) ended(err error) {
-	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+	if err != nil {
 		c.broken.Store(true)
 	}
 }
