@@ -134,11 +134,13 @@ func (l *Limits) apply(p *walk.Port, want *mad.PortInfo) {
 	if p.End() == p {
 		want.SubnetTimeout = l.SubnetTimeout
 	}
+	if p.Peer != nil || p.Node.Switch.EnhancedPort0 {
+		want.LocalPhysErrors, want.OverrunErrors = l.PhysErrors, l.Overruns
+	}
 	if p.Peer == nil {
 		return
 	}
 	want.LinkDownDefault = ib.PhysPolling
-	want.LocalPhysErrors, want.OverrunErrors = l.PhysErrors, l.Overruns
 	switch {
 	case p.Node.IsSwitch() && p.Peer.Node.IsSwitch():
 		want.HOQLife, want.VLStallCount = l.HeadOfQueue, l.VLStalls

@@ -84,7 +84,8 @@ func (f *Forwarding) Forget(n *walk.Node, running bool) {
 	if f.tables == nil {
 		f.tables = map[ib.GUID]*table{}
 	}
-	f.tables[n.Info.NodeGUID] = &table{unread: running, clean: !running}
+	guid := n.Info.NodeGUID
+	f.tables[guid] = &table{unread: running, clean: !running, changed: f.tables[guid] != nil}
 }
 
 // Follow moves every tree onto the subnet that a sweep has just configured.

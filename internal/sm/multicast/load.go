@@ -46,10 +46,10 @@ func (f *Forwarding) Load(sink Sink) error {
 		}
 	}
 	for _, t := range f.reload {
-		if t.wrote {
+		if t.changed {
 			sink.Changed(t.node.Info.NodeGUID, t.copy())
 		}
-		t.stale, t.wrote = false, false
+		t.stale, t.changed = false, false
 	}
 	clear(f.reload)
 	f.reload = f.reload[:0]
@@ -98,7 +98,7 @@ func (l loader) inherit(t *table) {
 		t.grow(t.effective())
 		t.clean = false
 	}
-	t.unread, t.wrote = false, true
+	t.unread, t.changed = false, true
 	for i := range min(len(t.pieces)/t.positions*lidsPerBlock, int(ib.PermissiveLID-ib.MinMulticastLID)) {
 		mlid := ib.MinMulticastLID + ib.LID(i)
 		ports := t.held(mlid)
@@ -156,7 +156,7 @@ func (l loader) moveTop(t *table) {
 }
 
 func (l loader) set(t *table, attr mad.Attribute, modifier uint32, confirmed func()) {
-	t.wrote = true
+	t.changed = true
 	l.Window.Queue(t.node.Target, smp.Request{Modifier: modifier, Op: &smp.Op{
 		Method: mad.MethodSet, Attr: attr.AttrID(),
 		Fill: func(_ smp.Request, data []byte) { attr.Encode(data) },

@@ -20,35 +20,35 @@ const small = "fattree:radix=4,levels=2"
 
 func TestTrafficReachesEachMemberOnceAndNobodyElse(t *testing.T) {
 	for _, spec := range []string{"fattree:radix=4,levels=3", "fattree:radix=18,levels=2", "torus:3x3x3"} {
-		t.Run(spec, func(t *testing.T) {
-			onFabric(t, spec, func(t *testing.T, r *rig) {
-				random := rand.New(rand.NewPCG(1, 2))
-				var groups []*group
-				for i := range 10 {
-					groups = append(groups, r.group(i).join(full, 0))
-				}
-				for range 150 {
-					g, host := groups[random.IntN(len(groups))], 1+random.IntN(len(r.hosts)-1)
-					if g.states[host] != 0 && random.IntN(2) == 0 {
-						g.leave(host)
-					} else {
-						g.join(1<<random.IntN(3), host)
-					}
-					g.check() // at once: the answer says that the tables are loaded
-				}
-				// No fabric here is split by the loss of one cable.
-				for _, g := range groups[:4] {
-					trunks := g.trunks()
-					cut := trunks[random.IntN(len(trunks))]
-					for _, in := range []bool{false, true} {
-						r.cable(cut.Node, int(cut.Port), in)
-						for _, g := range groups {
-							g.check()
-						}
-					}
-				}
-			})
-		})
+		t.Run(spec, func(t *testing.T) { onFabric(t, spec, joinLeaveAndCut) })
+	}
+}
+
+func joinLeaveAndCut(_ *testing.T, r *rig) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var groups []*group
+	for i := range 10 {
+		groups = append(groups, r.group(i).join(full, 0))
+	}
+	for range 150 {
+		g, host := groups[random.IntN(len(groups))], 1+random.IntN(len(r.hosts)-1)
+		if g.states[host] != 0 && random.IntN(2) == 0 {
+			g.leave(host)
+		} else {
+			g.join(1<<random.IntN(3), host)
+		}
+		g.check() // at once: the answer says that the tables are loaded
+	}
+	// No fabric here is split by the loss of one cable.
+	for _, g := range groups[:4] {
+		trunks := g.trunks()
+		cut := trunks[random.IntN(len(trunks))]
+		for _, in := range []bool{false, true} {
+			r.cable(cut.Node, int(cut.Port), in)
+			for _, g := range groups {
+				g.check()
+			}
+		}
 	}
 }
 
@@ -124,6 +124,9 @@ func TestASwitchThatLostPowerIsLoadedAgain(t *testing.T) {
 			if trunk.Node != r.switches[0] && trunk.Node.Ports[1].Peer.Type == ib.Switch {
 				r.reboot(trunk.Node)
 				g.check()
+				if trunks := g.trunks(); len(trunks) != 6 {
+					t.Errorf("the SA lists %d ends of cables for a tree over three leaves", len(trunks))
+				}
 				return
 			}
 		}

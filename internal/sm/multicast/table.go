@@ -36,11 +36,11 @@ type table struct {
 	hasTop    bool
 	top       ib.LID // as last confirmed; zero limits nothing
 
-	unread bool // it is from another manager, and has yet to be read
-	clean  bool // what lies beyond pieces is known to be empty
-	stale  bool // it is in the list to reload
-	wrote  bool // since its last copy was handed out
-	failed bool // it is left alone until the next sweep
+	unread  bool // it is from another manager, and has yet to be read
+	clean   bool // what lies beyond pieces is known to be empty
+	stale   bool // it is in the list to reload
+	changed bool // since its last copy was handed out
+	failed  bool // it is left alone until the next sweep
 }
 
 // A piece is what one SMP carries.
