@@ -1,11 +1,13 @@
 //go:build linux
 
-// Bench times ibex beside Debian's OpenSM and ibsim, in one run, and prints the
-// ratios. Run it from a checkout: go run ./internal/bench
+// Bench times ibex beside Debian's OpenSM, ibsim and infiniband-diags, in one
+// run, and prints the ratios. Run it from a checkout:
+//
+//	go run ./internal/bench               2,000 hosts, in about a minute
+//	go run ./internal/bench -radix 36     11,664 hosts, in about ten
 package main
 
 import (
-	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -14,36 +16,48 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"syscall"
-	"text/tabwriter"
-	"time"
+
+	"github.com/ibex-fabric/ibex/topology"
 )
 
 func main() {
-	spec := flag.String("topology", "fattree:radix=20,levels=3", "a file or a generator")
-	runs := flag.Int("runs", 3, "how many times to measure; the median is shown")
+	radix := flag.Int("radix", 20, "ports of each switch in the three-level tree, which has a quarter of its cube in hosts")
+	runs := flag.Int("runs", 1, "how many times to measure each work; the median counts")
+	plot := flag.String("plot", "", "also time smaller and larger trees, up to the largest, and draw them in this SVG `file`")
+	responder := flag.String("respond", "", "be the responder that does nothing, on the ibsim with this `name`")
 	flag.Parse()
 	log.SetFlags(0)
-	if err := run(*spec, max(1, *runs)); err != nil {
+	var err error
+	if *responder != "" {
+		err = respond(*responder)
+	} else {
+		err = run(*radix, max(1, *runs), *plot)
+	}
+	if err != nil {
 		log.Fatal("bench: ", err)
 	}
 }
 
-// A bench is a scratch directory with ibex and a topology file in it.
+// A bench is a scratch directory with ibex in it.
 type bench struct {
 	ctx             context.Context
-	dir, ibex, file string
+	dir, ibex, shim string
 	runs            int
 }
 
-// A measurement is one run of some work, from the start of its first process.
-type measurement struct {
-	took   time.Duration
-	memory int64 // the peaks of its processes, added up, in bytes
+// A tree is a perfect three-level fat tree, and its file.
+type tree struct {
+	*topology.Topology
+	file  string
+	hosts []topology.Host
 }
 
-func run(spec string, runs int) error {
+func run(radix, runs int, plot string) error {
+	shims, _ := filepath.Glob("/usr/lib/*/umad2sim/libumad2sim.so")
+	if len(shims) == 0 {
+		return fmt.Errorf("install Debian's opensm, ibsim-utils, libumad2sim0 and infiniband-diags")
+	}
 	dir, err := os.MkdirTemp("", "ibex-bench-")
 	if err != nil {
 		return err
@@ -51,65 +65,38 @@ func run(spec string, runs int) error {
 	defer os.RemoveAll(dir) //nolint:errcheck // it is temporary
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	b := &bench{ctx, dir, filepath.Join(dir, "ibex"), filepath.Join(dir, "fabric.topo"), runs}
-	if err := b.prepare(spec); err != nil {
-		return err
-	}
-	return b.fileToActive()
-}
-
-func (b *bench) prepare(spec string) error {
+	b := &bench{ctx, dir, filepath.Join(dir, "ibex"), shims[0], runs}
 	if out, err := exec.Command("go", "build", "-o", b.ibex, "github.com/ibex-fabric/ibex/cmd/ibex").CombinedOutput(); err != nil {
 		return fmt.Errorf("build ibex: %w\n%s", err, out)
 	}
-	printer := exec.Command(b.ibex, "topo", "print", spec)
-	printer.Stderr = os.Stderr
-	text, err := printer.Output()
-	if err == nil {
-		err = os.WriteFile(b.file, text, 0o600)
-	}
+
+	t, err := b.tree(radix)
 	if err != nil {
 		return err
 	}
-	counts, err := exec.Command(b.ibex, "topo", "check", b.file).Output()
-	fmt.Printf("%s: %s\n", spec, counts)
-	return err
-}
-
-func (b *bench) median(name string, work func() (measurement, error)) (measurement, error) {
-	var all []measurement
-	for range b.runs {
-		m, err := work()
-		if err != nil {
-			return m, fmt.Errorf("%s: %w", name, err)
-		}
-		log.Printf("%s: %.3f s", name, m.took.Seconds())
-		all = append(all, m)
-	}
-	slices.SortFunc(all, func(a, b measurement) int { return cmp.Compare(a.took, b.took) })
-	return all[len(all)/2], nil
-}
-
-// fileToActive gives OpenSM each of its better settings, and compares with all.
-func (b *bench) fileToActive() error {
-	ours, err := b.median("ibex up", b.ibexUp)
+	results, err := b.measureAll(t)
 	if err != nil {
 		return err
 	}
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "FILE TO ACTIVE SUBNET\tSECONDS\tMB\tTIME / IBEX'S\tMEMORY / IBEX'S")
-	row := func(name string, m measurement) {
-		fmt.Fprintf(w, "%s\t%.3f\t%d\t%.1f\t%.1f\n", name, m.took.Seconds(), m.memory>>20,
-			float64(m.took)/float64(ours.took), float64(m.memory)/float64(ours.memory))
-	}
-	row("ibex up", ours)
-	for _, flags := range [][]string{{"-R", "minhop", "--maxsmps", "4"}, {"-R", "minhop", "--maxsmps", "32"}, {"-R", "ftree", "--maxsmps", "32"}} {
-		name := fmt.Sprint("opensm on ibsim ", flags)
-		theirs, err := b.median(name, func() (measurement, error) { return b.openSMOnIbsim(flags) })
-		if err != nil {
+	if plot != "" {
+		if err := b.plot(plot, radix, results); err != nil {
 			return err
 		}
-		row(name, theirs)
 	}
-	return w.Flush()
+	fmt.Printf("A three-level tree of %d hosts; the median of %d runs\n\n", len(t.hosts), runs)
+	return results.print(os.Stdout)
+}
+
+func (b *bench) tree(radix int) (*tree, error) {
+	t, err := topology.Load(fmt.Sprintf("fattree:radix=%d,levels=3", radix), topology.Options{})
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Create(filepath.Join(b.dir, fmt.Sprint(radix, ".topo")))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	_, err = t.WriteTo(file)
+	return &tree{t, file.Name(), t.Hosts()}, err
 }

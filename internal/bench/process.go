@@ -4,102 +4,118 @@ package main
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"regexp"
+	"strconv"
 	"syscall"
 	"time"
 )
 
-// A process is a program whose output is watched.
+// The lines of output that mark a moment.
+const (
+	ibsimReady    = "Network simulator ready"
+	ibexSettled   = "  settled"
+	ibexUsable    = "In another terminal"
+	subnetUp      = "SUBNET UP"
+	routingBegins = "STARTING SWITCH TABLE CONFIG"
+	routingEnds   = "tables configured on all switches"
+	responding    = "responding"
+)
+
+var anyMark = regexp.MustCompile(ibsimReady + "|" + ibexSettled + "|" + ibexUsable + "|" + subnetUp + "|" + routingBegins + "|" + routingEnds + "|" + responding)
+
+// A process is a program whose output is watched for marks.
 type process struct {
-	cmd    *exec.Cmd
-	output *os.File
-	lines  *bufio.Scanner
+	cmd     *exec.Cmd
+	input   io.Writer
+	started time.Time
+	marks   chan mark // closed at the end of its output
+	last    string    // its last line, once marks is closed
 }
 
-// start runs a program in dir, with a standard input that stays open and empty.
+type mark struct {
+	text string
+	at   time.Time
+}
+
 func (b *bench) start(dir string, env []string, args ...string) (*process, error) {
 	path, err := exec.LookPath(args[0])
 	if err != nil {
 		path = filepath.Join("/usr/sbin", args[0])
 	}
-	r, w, err := os.Pipe()
+	cmd := exec.CommandContext(b.ctx, path, args[1:]...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	output, err := cmd.StdoutPipe()
 	if err != nil {
 		return nil, err
 	}
-	defer w.Close()
-	cmd := exec.CommandContext(b.ctx, path, args[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, append(os.Environ(), env...), w, w
-	if _, err = cmd.StdinPipe(); err == nil {
+	cmd.Stderr = cmd.Stdout
+	p := &process{cmd: cmd, started: time.Now(), marks: make(chan mark, 1024)}
+	if p.input, err = cmd.StdinPipe(); err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
-		r.Close()
 		return nil, err
 	}
-	return &process{cmd, r, bufio.NewScanner(r)}, nil
+	go func() {
+		defer close(p.marks)
+		for lines := bufio.NewScanner(output); lines.Scan(); {
+			p.last = lines.Text()
+			if text := anyMark.FindString(p.last); text != "" {
+				p.marks <- mark{text, time.Now()}
+			}
+		}
+	}()
+	return p, nil
 }
 
-// await reads up to a line that has text.
-func (p *process) await(text string) error {
-	last := ""
-	for p.lines.Scan() {
-		if last = p.lines.Text(); strings.Contains(last, text) {
-			return nil
+// await returns when the next line with a mark was written.
+func (p *process) await(text string) (time.Time, error) {
+	for m := range p.marks {
+		if m.text == text {
+			return m.at, nil
 		}
 	}
-	return fmt.Errorf("%s ended without %q; its last line was %q", p.cmd.Path, text, last)
+	return time.Time{}, fmt.Errorf("%v ended without %q; its last line was %q", p.cmd.Args, text, p.last)
 }
 
-// end kills the process, and adds its peak of memory to m.
-func (p *process) end(m *measurement) {
-	_ = p.cmd.Process.Kill() // it may have ended
+// forget drops the marks so far, so that none is taken for the outcome of what comes next.
+func (p *process) forget() {
+	for len(p.marks) > 0 {
+		<-p.marks
+	}
+}
+
+// until measures from the start of the process to a mark.
+func (p *process) until(text string) (measurement, error) {
+	at, err := p.await(text)
+	if err != nil {
+		return measurement{}, err
+	}
+	return measurement{took: at.Sub(p.started), memory: p.peakMemory()}, nil
+}
+
+var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+func (p *process) peakMemory() int64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	if match := peakLine.FindSubmatch(status); match != nil {
+		kB, _ := strconv.ParseInt(string(match[1]), 10, 64)
+		return kB << 10
+	}
+	return 0
+}
+
+// stop sends a signal, and waits for the process. It may be repeated.
+func (p *process) stop(signal syscall.Signal) {
+	_ = p.cmd.Process.Signal(signal) // it may have ended
+	for range p.marks {              //nolint:revive // the rest is of no interest
+	}
 	_ = p.cmd.Wait()
-	p.output.Close()
-	m.memory += int64(p.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) << 10 //nolint:unconvert // it is narrower on some processors
 }
 
-// ibexUp ends when ibex itself has checked that every port is Active and routed.
-func (b *bench) ibexUp() (m measurement, err error) {
-	began := time.Now()
-	p, err := b.start(b.dir, nil, b.ibex, "up", b.file, "--socket", "sock")
-	if err != nil {
-		return m, err
-	}
-	defer p.end(&m)
-	err = p.await("  settled")
-	return measurement{took: time.Since(began)}, err
-}
-
-func (b *bench) openSMOnIbsim(flags []string) (m measurement, err error) {
-	shims, _ := filepath.Glob("/usr/lib/*/umad2sim/libumad2sim.so")
-	if len(shims) == 0 {
-		return m, errors.New("install opensm, ibsim-utils and libumad2sim0")
-	}
-	dir, err := os.MkdirTemp(b.dir, "run-") // with no cache of LIDs from an earlier run
-	if err != nil {
-		return m, err
-	}
-	env := []string{"IBSIM_SOCKNAME=" + filepath.Base(dir), "OSM_TMP_DIR=" + dir, "OSM_CACHE_DIR=" + dir}
-
-	began := time.Now()
-	ibsim, err := b.start(dir, env, "ibsim", "-s", "-N", "50000", "-S", "4000", "-P", "280000", b.file)
-	if err != nil {
-		return m, err
-	}
-	defer ibsim.end(&m)
-	if err := ibsim.await("ready"); err != nil {
-		return m, err
-	}
-	opensm, err := b.start(dir, append(env, "LD_PRELOAD="+shims[0]), append([]string{"opensm", "-F", os.DevNull, "-d2", "-f", "stdout"}, flags...)...)
-	if err != nil {
-		return m, err
-	}
-	defer opensm.end(&m)
-	err = opensm.await("SUBNET UP")
-	return measurement{took: time.Since(began)}, err
-}
+func (p *process) kill() { p.stop(syscall.SIGKILL) }

@@ -31,6 +31,7 @@ type ManagerStatus struct {
 	BuiltIn bool   `json:"built_in"`
 	State   string `json:"state,omitempty"`
 	Sweeps  int    `json:"sweeps,omitempty"`
+	SMPs    int    `json:"smps,omitempty"`
 	Error   string `json:"error,omitempty"`
 }
 
@@ -118,7 +119,7 @@ func (c *Cluster) managerStatus(ref topology.PortRef, lid ib.LID) ManagerStatus 
 	for _, r := range c.managers.awake() {
 		if r.site == ref {
 			status := r.Status()
-			m.BuiltIn, m.State, m.Sweeps = true, status.State.String(), status.Sweeps
+			m.BuiltIn, m.State, m.Sweeps, m.SMPs = true, status.State.String(), status.Sweeps, status.SMPs
 			if status.Err != nil {
 				m.Error = status.Err.Error()
 			}

@@ -22,6 +22,8 @@ type Status struct {
 	Done, Total int
 	// Sweeps counts the heavy sweeps that ran to their end.
 	Sweeps int
+	// SMPs counts all that the manager has sent.
+	SMPs int
 	// Switches and EndPorts are what the last of them found. Each switch has one
 	// end port.
 	Switches, EndPorts int
@@ -128,8 +130,8 @@ func (a *agenda) report(w *smp.Window) Status {
 	defer a.mu.Unlock()
 	s := a.status
 	s.Busy = a.idle != nil && s.State != mad.SMNotActive
-	if s.Phase != "" {
-		done, total := w.Progress()
+	done, total := w.Progress()
+	if s.SMPs = done; s.Phase != "" {
 		s.Done, s.Total = done-a.phaseStart, total-a.phaseStart
 	}
 	return s
