@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 
 	"github.com/ibex-fabric/ibex"
 	"github.com/ibex-fabric/ibex/mad"
@@ -12,7 +11,7 @@ import (
 
 func must[T any](v T, err error) T {
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	return v
 }
@@ -22,7 +21,7 @@ func Example() {
 	cluster := must(ibex.Start(nil, ibex.Options{}))
 	defer cluster.Close()
 	if err := cluster.Wait(ctx); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	host := must(cluster.Host("node1"))
@@ -31,7 +30,7 @@ func Example() {
 	fmt.Println(len(must(mad.Query(ctx, client, mad.NodeRecord{}, 0))), "nodes")
 
 	if err := host.Unplug(ctx, "mlx5_0"); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	_, err := mad.Query(ctx, client, mad.NodeRecord{}, 0)
 	fmt.Println("removed:", errors.Is(err, mad.ErrRemoved))
@@ -45,14 +44,14 @@ func ExampleHost_Events() {
 	cluster := must(ibex.Start(nil, ibex.Options{Disabled: []string{"node1/mlx5_1"}}))
 	defer cluster.Close()
 	if err := cluster.Wait(ctx); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	host := must(cluster.Host("node1"))
 	events := host.Events()
 	defer events.Close()
 	if err := host.Disable(ctx, "mlx5_0"); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for e := (ibex.Event{}); e.Kind != ibex.AdapterRemoved; {
 		e = must(events.Next(ctx))

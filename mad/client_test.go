@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -18,15 +17,15 @@ import (
 func connect(opts ibex.Options) (*ibex.Cluster, *mad.Client) {
 	cluster, err := ibex.Start(nil, opts)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	host, err := cluster.Host("node1")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	port, err := host.OpenPort("", 0)
 	if err := errors.Join(err, cluster.Wait(context.Background())); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	return cluster, mad.NewClient(port)
 }
@@ -39,11 +38,11 @@ func ExampleClient() {
 
 	var neighbour mad.NodeDescription
 	if err := client.Get(ctx, mad.Route{Path: []uint8{1}}, 0, &neighbour); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	switches, err := mad.Query(ctx, client, mad.NodeRecord{Info: mad.NodeInfo{Type: ib.Switch}}, mad.NodeRecordType)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println("cabled to", neighbour.Description, "of", len(switches), "switches")
 	// Output: cabled to leaf1 of 6 switches

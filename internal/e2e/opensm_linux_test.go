@@ -37,7 +37,7 @@ func TestOpenSMManagesTheFabric(t *testing.T) {
 	d.change("link", "up", "node7:1")
 	d.change("switch", "on", "spine3")
 	contains(t, d.ibex("status"), "384 active", "Subnet settled")
-	if log := opensm.stdout.String(); strings.Contains(log[:strings.Index(log, "SUBNET UP")], "ERR ") {
+	if log, _, _ := strings.Cut(opensm.stdout.String(), "SUBNET UP"); strings.Contains(log, "ERR ") {
 		t.Errorf("OpenSM met errors in its first sweep:\n%s", tail(log))
 	}
 	opensm.signal(syscall.SIGTERM).succeed()

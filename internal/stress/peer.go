@@ -13,7 +13,7 @@ import (
 // The class in which the peer echoes messages, with the OUI of OpenFabrics.
 const (
 	echoClass mad.Class = 0x4e
-	echoOUI             = 0x001405
+	echoOUI   uint32    = 0x001405
 )
 
 // The peer is the other end of the stressed adapters' traffic.

@@ -18,7 +18,7 @@ import (
 
 const (
 	testClass mad.Class = 0x40
-	testOUI             = 0x001405
+	testOUI   uint32    = 0x001405
 )
 
 // A pair is two hosts of an active subnet.
