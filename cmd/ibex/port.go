@@ -43,9 +43,13 @@ func (c portChoice) open(accept func(mad.Port) error) (mad.Port, error) {
 	if err != nil {
 		return nil, err
 	}
+	return c.firstFit(candidates, umad.Open, accept)
+}
+
+func (c portChoice) firstFit(candidates []umad.PortInfo, open func(string, uint8) (mad.Port, error), accept func(mad.Port) error) (mad.Port, error) {
 	var reasons []error
 	for _, info := range candidates {
-		port, err := umad.Open(info.Device, info.Port)
+		port, err := open(info.Device, info.Port)
 		if err == nil {
 			port, err = c.vet(port, accept)
 		}

@@ -67,8 +67,9 @@ func (f *smFlags) run(ctx context.Context) error {
 
 	ctx, stop := untilSignal(ctx)
 	defer stop()
-	manager, err := f.start(cfg)
-	if err != nil {
+	var manager *sm.Manager
+	f.port.guid = f.settings.first.GUID
+	if _, err := f.port.open(startManager(cfg, &manager)); err != nil {
 		return err
 	}
 	defer manager.Close()
@@ -79,23 +80,15 @@ func (f *smFlags) run(ctx context.Context) error {
 	return manager.Err()
 }
 
-// start takes the first port that is fit and has no manager yet.
-func (f *smFlags) start(cfg sm.Config) (manager *sm.Manager, err error) {
-	f.port.guid = f.settings.first.GUID
-	_, err = f.port.open(func(port mad.Port) error {
-		self, err := port.Identify()
-		if err != nil {
-			return err
-		}
-		if manager, err = sm.Start(port, cfg); errors.Is(err, mad.ErrSMClaimed) {
+// startManager accepts a port by starting a manager on it, so that a port which
+// already has one is passed over.
+func startManager(cfg sm.Config, manager **sm.Manager) func(mad.Port) error {
+	return func(port mad.Port) (err error) {
+		if *manager, err = sm.Start(port, cfg); errors.Is(err, mad.ErrSMClaimed) {
 			return mad.ErrSMClaimed // the rest would name the port twice
-		} else if err != nil {
-			return err
 		}
-		cfg.Log.Info("running", "device", self.Device, "port", self.Port, "guid", self.PortGUID, "priority", cfg.Priority)
-		return nil
-	})
-	return manager, err
+		return err
+	}
 }
 
 // bringUp succeeds if the subnet is up, even with a node left out, or has another master.

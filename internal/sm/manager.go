@@ -94,6 +94,7 @@ func (m *Manager) attach() error {
 	if err := m.register(self); err != nil {
 		return fmt.Errorf("%s port %d: %w", self.Device, self.Port, err)
 	}
+	m.cfg.Log.Info("subnet manager started", "device", self.Device, "port", self.Port, "guid", m.guid, "priority", m.cfg.Priority)
 	return nil
 }
 

@@ -156,7 +156,7 @@ func (l *Limits) apply(p *walk.Port, want *mad.PortInfo) {
 func (s *sweep) linkSettings(p *walk.Port) (ib.MTU, uint8) {
 	near := s.net.Info(p)
 	if p.Peer == nil {
-		return near.MTUCap, near.OperationalVLs
+		return near.MTUCap, min(near.OperationalVLs, s.cfg.Limits.MaxVLs)
 	}
 	far := s.net.Info(p.Peer)
 	if far.State > ib.PortInit {

@@ -79,7 +79,7 @@ func (p *partition) ruleFor(port Port) rule {
 // either manager gives a new port the same indexes.
 func (c *Config) finish() {
 	c.inTable = slices.Clone(c.partitions)
-	slices.SortFunc(c.inTable[1:], func(a, b *partition) int {
+	slices.SortFunc(c.inTable, func(a, b *partition) int {
 		return cmp.Compare(bits.ReverseBytes16(uint16(a.Key)), bits.ReverseBytes16(uint16(b.Key)))
 	})
 }
@@ -99,7 +99,7 @@ func (c *Config) Keys(buffer []ib.PKey, port Port) (keys []ib.PKey, pinned bool)
 		}
 		if r.first && r.order > pinnedBy {
 			first, pinnedBy = len(keys)-1, r.order
-		} else if p.Key == defaultKey {
+		} else if p.Key == defaultKey && pinnedBy == 0 {
 			first = len(keys) - 1
 		}
 	}

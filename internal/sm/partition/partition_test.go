@@ -52,7 +52,7 @@ func describe(t *testing.T, text string, opts partition.Options) string {
 func TestWhatAFileMeans(t *testing.T) {
 	const want = `[0x7fff 0x0001] false
 [0x7fff 0x0001] false
-[0xffff 0x7fff 0x0001 0x8001] false
+[0xffff 0x0001 0x8001 0x7fff] false
 [0xffff] false
 [0x8002 0x7fff] true
 0x7fff true 0
