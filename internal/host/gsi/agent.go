@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/agents"
 	"github.com/ibex-fabric/ibex/mad"
 )
@@ -14,15 +15,27 @@ type agent struct {
 	agents.Spec
 	port *Port
 	id   mad.AgentID
-	// stamp is the top half of its requests' transaction ids.
-	stamp uint32
+	// stamp is the top half of its requests' transaction ids, and lastID the
+	// highest low half that has gone out under it.
+	stamp, lastID uint32
 }
 
-// stamps are not reused, on any host, so that a late reply never reaches the
+// Stamps are counted across all hosts, so that a late reply never reaches the
 // next owner of an agent's slot.
 var lastStamp atomic.Uint32
 
-func (a *agent) restamp() { a.stamp = lastStamp.Add(1) }
+// stampFor returns the whole transaction id of a new request. Under one stamp the
+// low halves only rise, so a late or doubled reply cannot pass for that of a newer
+// request with the same id. An agent that does its own RMPP keeps its stamp, as on
+// Linux: segments that belong to no request any more are found by it.
+func (a *agent) stampFor(id uint32) uint64 {
+	ownRMPP := !a.RMPP && a.QP == ib.QP1 && (a.Class == 0 || a.Class.UsesRMPP())
+	if id <= a.lastID && !ownRMPP {
+		a.stamp = lastStamp.Add(1)
+	}
+	a.lastID = id
+	return uint64(a.stamp)<<32 | uint64(id)
+}
 
 // Register implements [mad.Port].
 func (p *Port) Register(spec mad.Agent) (mad.AgentID, error) {
@@ -41,8 +54,7 @@ func (p *Port) Register(spec mad.Agent) (mad.AgentID, error) {
 	case slices.ContainsFunc(s.agents, func(other *agent) bool { return other.Overlaps(&valid) }):
 		return 0, fmt.Errorf("class %#x on %s: %w", uint8(spec.Class), s.name, mad.ErrMethodInUse)
 	}
-	a := &agent{Spec: valid, port: p, id: mad.AgentID(slot)}
-	a.restamp()
+	a := &agent{Spec: valid, port: p, id: mad.AgentID(slot), stamp: lastStamp.Add(1)}
 	p.agents[slot], s.agents = a, append(s.agents, a)
 	return a.id, nil
 }

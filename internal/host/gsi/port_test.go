@@ -110,7 +110,7 @@ func (e end) answer(m *mad.Message) error {
 
 func TestARequestIsRetriedAndCompletesOnce(t *testing.T) {
 	inPair(t, func(p pair) {
-		client, server := p.open(p.a, false), p.open(p.b, false, mad.MethodGet)
+		client, server := p.open(p.a, true), p.open(p.b, false, mad.MethodGet)
 		m, began := request(server, 7, mad.Size), time.Now()
 		m.Retries = 2
 		p.ok(client.Send(m))
@@ -135,6 +135,10 @@ func TestARequestIsRetriedAndCompletesOnce(t *testing.T) {
 		time.Sleep(time.Minute)
 		if got := client.waiting(); len(got) != 1 || got[0].Err != nil || uint32(got[0].Data.TID()) != 7 {
 			p.Fatalf("a request answered twice completed as %+v", got)
+		}
+		p.ok(client.Send(m), server.Send(fresh))
+		if got := client.waiting(); len(got) != 0 {
+			p.Fatalf("a doubled reply passed for that of a newer request: %+v", got[0])
 		}
 	})
 }

@@ -115,6 +115,29 @@ func TestSegmentsAreAsLinuxSendsThem(t *testing.T) {
 	})
 }
 
+func TestOtherRequestsDoNotDisturbAClientsOwnRMPP(t *testing.T) {
+	inPair(t, func(p pair) {
+		raw, server := p.open(p.a, false), p.open(p.b, true, mad.MethodGet)
+		p.ok(raw.Send(request(server, 9, mad.Size)))
+		asked, long := server.next(), request(raw, 0, 2000)
+		long.Data.SetTID(asked.Data.TID())
+		long.Timeout = time.Hour
+		p.ok(server.answer(long))
+		ack := raw.next()
+
+		p.ok(raw.Send(request(end{address: mad.Address{LID: 999, QP: 1}}, 1, mad.Size)))
+		if m := raw.next(); !errors.Is(m.Err, mad.ErrTimeout) {
+			p.Fatalf("%+v", m)
+		}
+		ack.Data[3] = byte(mad.MethodGet)
+		(&mad.RMPPHeader{Version: 1, Type: mad.RMPPAck, Active: true, Segment: 1, Length: 64}).Encode(ack.Data[mad.HeaderSize:])
+		p.ok(raw.Send(ack))
+		if rest := raw.waiting(); len(rest) != 9 {
+			p.Errorf("%d more segments came, want 9", len(rest))
+		}
+	})
+}
+
 // Whatever another host sends, the service answers or drops it, and has nothing
 // left of it once its timers have run.
 func FuzzArrivals(f *testing.F) {

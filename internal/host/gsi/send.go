@@ -86,28 +86,18 @@ func (s *Service) check(a *agent, m *mad.Message) error {
 // comes back for an earlier message.
 func (s *Service) isInFlight(a *agent, m *mad.Message) bool {
 	d := m.Data
-	if d.IsRMPP() {
-		if !a.RMPP {
-			return false // the segments of a client's own transfer share their id
-		}
-		key := keyOf(d, &m.Peer)
-		if key.tid = a.tidFor(d); s.transfers[key] != nil {
-			return true
-		}
+	switch {
+	case d.IsRMPP() && !a.RMPP:
+		return false // the segments of a client's own transfer share their id
+	case d.IsResponse():
+		return d.IsRMPP() && s.transfers[keyOf(d, &m.Peer)] != nil
 	}
-	for other := s.requests[uint32(d.TID())]; other != nil && !d.IsResponse(); other = other.next {
+	for other := s.requests[uint32(d.TID())]; other != nil; other = other.next {
 		if other.agent == a && other.data.Class() == d.Class() {
 			return true
 		}
 	}
 	return false
-}
-
-func (a *agent) tidFor(d mad.Datagram) uint64 {
-	if d.IsResponse() {
-		return d.TID()
-	}
-	return uint64(a.stamp)<<32 | uint64(uint32(d.TID()))
 }
 
 func (s *Service) newSend(a *agent, m *mad.Message) *send {
@@ -127,7 +117,9 @@ func (s *Service) newSend(a *agent, m *mad.Message) *send {
 		out.data = out.loan.bytes[:]
 		clear(out.data[copy(out.data, m.Data):])
 	}
-	out.data.SetTID(a.tidFor(m.Data))
+	if !m.Data.IsResponse() {
+		out.data.SetTID(a.stampFor(uint32(m.Data.TID())))
+	}
 	return out
 }
 
@@ -153,10 +145,6 @@ func (out *send) patience() time.Duration {
 }
 
 func (out *send) expire(s *Service, w *fabric.Work, now time.Time) {
-	// The answer to this try may still come, after the client has used the id again.
-	if out.isRequest && (out.agent.RMPP || !out.data.IsRMPP()) {
-		out.agent.restamp()
-	}
 	if out.retried++; out.retried > out.retries {
 		out.fail(s, now)
 		return
