@@ -29,6 +29,11 @@ var (
 	ErrUnknownName = names.ErrUnknown
 	// ErrClosed is any request to a cluster that has been closed.
 	ErrClosed = host.ErrClosed
+	// ErrPower is a request that the host's power does not allow: to sleep or
+	// wake while it is off, or to boot while it is asleep.
+	ErrPower = host.ErrPower
+	// ErrBusy is a request to a host at which 256 are waiting.
+	ErrBusy = host.ErrBusy
 )
 
 // Options adjust a cluster. The zero value is ready to use.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"strings"
 	"testing"
@@ -130,6 +131,18 @@ Hca 1 "front HCA-1"
 	})
 }
 
+func TestAManagerOnAnAdapterSeesItsLinkReturnAtOnce(t *testing.T) {
+	plan := parse("Hca 1 \"a\"\n[1] \"b\"[1]\n\nHca 1 \"b\"\n[1] \"a\"[1]\n")
+	for range 1000 { // it must, even before its first look at the events
+		inCluster(t, plan, ibex.Options{}, func(t *testing.T, c *ibex.Cluster) {
+			ok(t, c.LinkDown("a:1"))
+			settle(t, c)
+			ok(t, c.LinkUp("a:1"))
+			settle(t, c)
+		})
+	}
+}
+
 func TestAHostStartsWhenItIsNamedAndDisturbsNothing(t *testing.T) {
 	inCluster(t, nil, ibex.Options{Boot: -1}, func(t *testing.T, c *ibex.Cluster) {
 		events := c.Events()
@@ -194,8 +207,13 @@ func TestErrorsSayWhatWasMeant(t *testing.T) {
 		ctx, h := t.Context(), must(c.Host("node1"))
 		_, unknown := c.Host("nod1")
 		_, noPort := h.OpenPort("mlx5_0", 2)
-		if !errors.Is(unknown, ibex.ErrUnknownName) {
-			t.Error(unknown)
+		if !errors.Is(unknown, ibex.ErrUnknownName) || !errors.Is(noPort, ibex.ErrUnknownName) {
+			t.Error(unknown, noPort)
+		}
+		expired, cancel := context.WithCancel(ctx)
+		cancel()
+		for range 20 {
+			ok(t, c.Wait(expired)) // one look is always taken
 		}
 		for want, err := range map[string]error{
 			"node1": unknown, "no port 2": noPort, "no cable": c.LinkDown("leaf1:5"), "not a switch": c.SwitchOff(ctx, "node1/mlx5_0"),
@@ -212,7 +230,11 @@ func TestErrorsSayWhatWasMeant(t *testing.T) {
 		for ended == nil {
 			_, ended = events.Next(ctx)
 		}
-		for _, err := range []error{named, ended, h.Boot(ctx), c.LinkUp("leaf1:1"), c.Wait(ctx)} {
+		if !errors.Is(ended, io.EOF) {
+			t.Errorf("events end with %v", ended)
+		}
+		_, opened := h.OpenPort("", 0)
+		for _, err := range []error{named, opened, h.Boot(ctx), c.LinkUp("leaf1:1"), c.Wait(ctx)} {
 			if !errors.Is(err, ibex.ErrClosed) {
 				t.Errorf("after Close: %v", err)
 			}

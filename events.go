@@ -3,6 +3,7 @@ package ibex
 import (
 	"context"
 	"errors"
+	"io"
 	"time"
 
 	"github.com/ibex-fabric/ibex/ib"
@@ -58,11 +59,11 @@ type Subscription struct{ inner *event.Subscription }
 
 // Next waits for the next event. One that is already waiting is returned even if
 // ctx is done. After the last event of a closed cluster, and after Close, the
-// error is [ErrClosed].
+// error is [io.EOF].
 func (s *Subscription) Next(ctx context.Context) (Event, error) {
 	e, err := s.inner.Next(ctx)
 	if errors.Is(err, event.ErrClosed) {
-		err = ErrClosed
+		err = io.EOF
 	}
 	return Event{e.Time, EventKind(e.Kind), e.Host, e.Device, e.Port, e.LID, e.Replayed}, err
 }

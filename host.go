@@ -2,6 +2,8 @@ package ibex
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/host"
@@ -58,7 +60,10 @@ func (h *Host) Adapters() []Adapter {
 // adapter is removed it fails with [mad.ErrRemoved], for good.
 func (h *Host) OpenPort(device string, port uint8) (mad.Port, error) {
 	p, err := h.inner.OpenPort(device, port, holder)
-	if err != nil {
+	switch {
+	case errors.Is(err, host.ErrNoDevice):
+		return nil, fmt.Errorf("%w: %w", ErrUnknownName, err)
+	case err != nil:
 		return nil, err
 	}
 	return p, nil

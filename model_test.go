@@ -136,7 +136,7 @@ func (m *model) changePower(t *rapid.T) {
 		m.shutdown(h)
 		h.off = false
 	}
-	if m.addWanted(h); (err != nil) != refused {
+	if m.addWanted(h); refused != errors.Is(err, ibex.ErrPower) || !refused && err != nil {
 		t.Fatalf("got %v; want a refusal: %v", err, refused)
 	}
 }

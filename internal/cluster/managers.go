@@ -58,7 +58,7 @@ func (c *Cluster) startManagers() error {
 	if err := m.plan(); err != nil {
 		return err
 	}
-	if err := m.fill(context.Background()); err != nil {
+	if err := m.fill(); err != nil {
 		return err
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -134,17 +134,17 @@ func (m *managers) watch(ctx context.Context) {
 			if err != nil {
 				break // after an overrun, the replay brings us up to date
 			}
-			m.react(ctx, e)
+			m.react(e)
 		}
 		sub.Close()
 	}
 }
 
-func (m *managers) react(ctx context.Context, e event.Event) {
+func (m *managers) react(e event.Event) {
 	if e.Kind.OfAdapter() {
-		_ = m.fill(ctx) // it fails only when the cluster is closing
+		_ = m.fill() // it fails only when the cluster is closing
 	}
-	if e.Kind != event.PortInit || e.Replayed {
+	if e.Kind != event.PortInit {
 		return
 	}
 	// No trap tells a manager on an adapter that its own link is back.
@@ -157,17 +157,13 @@ func (m *managers) react(ctx context.Context, e event.Event) {
 
 // fill stops each manager whose adapter is going, and starts one wherever there
 // is none. It goes by the present state, so anyone may call it to be up to date.
-func (m *managers) fill(ctx context.Context) error {
+func (m *managers) fill() error {
 	if err := m.object.Enter(); err != nil {
 		return err
 	}
 	defer m.object.Leave()
-	select {
-	case m.turn <- struct{}{}:
-		defer func() { <-m.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	m.turn <- struct{}{}
+	defer func() { <-m.turn }()
 	for _, p := range m.posts {
 		if r := p.running.Load(); r != nil && !r.canStay() {
 			p.stop()

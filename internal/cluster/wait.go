@@ -44,7 +44,7 @@ func (c *Cluster) Wait(ctx context.Context) error {
 // then judges. They must be idle on both sides of the verdict, or the SA might
 // still answer from before the last change.
 func (c *Cluster) settle(ctx context.Context) error {
-	if err := c.managers.fill(ctx); err != nil {
+	if err := c.managers.fill(); err != nil {
 		return err
 	}
 	managers := c.managers.awake()

@@ -79,6 +79,9 @@ func (h *Hub) remember(e Event) (news bool) {
 		a.events = slices.DeleteFunc(a.events, func(old Event) bool { return old.Kind == AdapterSuspended })
 	case e.Kind.OfAdapter():
 		a.events = append(a.events, e)
+		for i := 0; e.Kind == AdapterSuspended && i < len(a.events); i++ {
+			a.events[i].LID = 0 // it went with the power
+		}
 	case e.Kind.IsPortState() || e.Kind == LIDChange:
 		return a.rememberPort(e)
 	}

@@ -28,11 +28,12 @@ func TestALateSubscriberHearsThePresentState(t *testing.T) {
 		{Device: "b", Kind: AdapterAdded}, {Device: "gone", Kind: AdapterAdded}, {Device: "a", Kind: AdapterAdded},
 		{Device: "b", Port: 1, Kind: PortInit}, {Device: "b", Port: 2, Kind: PortDown}, {Device: "b", Port: 1, Kind: PortArmed},
 		{Device: "b", Port: 1, Kind: LIDChange, LID: 7}, {Device: "gone", Kind: AdapterRemoved},
-		{Device: "b", Kind: AdapterSuspended}, {Device: "b", Kind: AdapterResumed}, {Device: "a", Kind: AdapterSuspended},
+		{Device: "a", Port: 1, Kind: PortDown, LID: 3}, {Device: "a", Kind: AdapterSuspended}, {Device: "a", Kind: AdapterResumed},
+		{Device: "a", Kind: AdapterSuspended},
 	} {
 		h.Publish(e)
 	}
-	want := []string{"b adapter-added", "b:1 port-armed, LID 7", "b:2 port-down", "a adapter-added", "a adapter-suspended"}
+	want := []string{"b adapter-added", "b:1 port-armed, LID 7", "b:2 port-down", "a adapter-added", "a:1 port-down", "a adapter-suspended"}
 	for _, hub := range []*Hub{h, parent} {
 		if got, _ := unread(hub.Subscribe("late")); !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)

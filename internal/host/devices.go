@@ -121,6 +121,9 @@ func (h *Host) stateOf(s *slot) AdapterState {
 func (h *Host) available(name string) (presence, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.closed {
+		return presence{}, fmt.Errorf("%w: %w", mad.ErrRemoved, ErrClosed)
+	}
 	takesClients := func(s *slot) bool { return s.device != nil && !s.leaving }
 	if name == "" {
 		name = h.slots[max(0, slices.IndexFunc(h.slots, takesClients))].name
