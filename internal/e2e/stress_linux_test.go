@@ -7,7 +7,7 @@ import (
 
 func TestStressReportsOnTheUsersProgram(t *testing.T) {
 	t.Parallel()
-	needExec(t, "ibstat")
+	needExec(t, "ibstat", "opensm")
 	const untilRemoval = `while [ -e /dev/infiniband/umad0 ]; do sleep 0.01; done; `
 	for _, c := range []struct {
 		name, script string
@@ -16,12 +16,13 @@ func TestStressReportsOnTheUsersProgram(t *testing.T) {
 	}{
 		{"sound", `trap 'echo stopping; exit 0' TERM; while :; do ibstat -l | wc -l; sleep 0.01; done`, 0, []string{"0 0", "2 2", "stopping"}},
 		{"crashing", untilRemoval + `kill -SEGV $$`, 1, []string{"the program crashed: signal 11", "node2: shutdown"}},
-		{"giving up", untilRemoval + `exit 3`, 1, []string{"the program exited with status 3", "node2: shutdown"}},
+		{"giving up", untilRemoval + `exit 255`, 1, []string{"the program exited with status 255", "node2: shutdown"}},
+		{"a manager", `cd "$DIR"; OSM_TMP_DIR=. OSM_CACHE_DIR=. exec opensm -F /dev/null -f /dev/null`, 0, []string{"STANDBY"}},
 		{"stubborn", `trap '' TERM; while :; do sleep 1; done`, 1, []string{"would not stop", "stop the program"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			p := startIbex(t, "stress", "shutdown", "--cycles", "3", "--pause", "400ms", "--json", "--", "sh", "-c", c.script)
+			p := startIbex(t, "stress", "shutdown", "--cycles", "1", "--pause", "2s", "--json", "--", "env", "DIR="+t.TempDir(), "sh", "-c", c.script)
 			if p.wait() != c.status || !strings.HasPrefix(p.stdout.String(), "[") {
 				t.Errorf("exit status %d, with:\n%s", p.wait(), &p.stdout)
 			}

@@ -13,7 +13,8 @@ const (
 	// programStop is how long it gets to obey SIGTERM.
 	programStop = 5 * time.Second
 	// signalled is added to a signal's number in the status of a program that it ended.
-	signalled = 128
+	signalled  = 128
+	lastSignal = 64
 )
 
 // A program is the user's, on the stressed host.
@@ -31,9 +32,17 @@ type programError struct {
 	steps  []string
 }
 
+// signal returns the one that ended the program, or 0.
+func (e *programError) signal() syscall.Signal {
+	if e.status > signalled && e.status <= signalled+lastSignal {
+		return syscall.Signal(e.status - signalled)
+	}
+	return 0
+}
+
 func (e *programError) Error() string {
-	if e.status > signalled {
-		return fmt.Sprintf("the program crashed: signal %d (%v)", e.status-signalled, syscall.Signal(e.status-signalled))
+	if s := e.signal(); s != 0 {
+		return fmt.Sprintf("the program crashed: signal %d (%[1]v)", s)
 	}
 	return fmt.Sprintf("the program exited with status %d", e.status)
 }
@@ -87,7 +96,7 @@ func (p *program) stop() error {
 	if !p.endsWithin(programStop) {
 		return fmt.Errorf("the program would not stop: it was still running %v after SIGTERM", programStop)
 	}
-	if p.how.status > signalled && p.how.status != signalled+int(syscall.SIGTERM) {
+	if s := p.how.signal(); s != 0 && s != syscall.SIGTERM {
 		return &p.how
 	}
 	return nil

@@ -147,7 +147,8 @@ func (r *rig) startManager(on string) error {
 	if err != nil {
 		return err
 	}
-	r.manager, err = sm.Start(port, sm.Config{LIDs: &r.lids, Timeout: 10 * r.opts.Timeout})
+	// The highest priority leaves a program that is a manager on standby.
+	r.manager, err = sm.Start(port, sm.Config{Priority: 15, LIDs: &r.lids, Timeout: 10 * r.opts.Timeout})
 	return err
 }
 
