@@ -15,6 +15,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/ibsim"
 	"github.com/ibex-fabric/ibex/internal/logs"
+	"github.com/ibex-fabric/ibex/topology"
 )
 
 // clusterFlags are those that up and run share.
@@ -61,7 +62,7 @@ type daemon struct {
 
 // start makes the socket first, so that a clash is known at once and early
 // clients wait in its queue.
-func (f *clusterFlags) start(spec, socket string) (daemon, error) {
+func (f *clusterFlags) start(socket string, load func() (*topology.Topology, error)) (daemon, error) {
 	if err := f.settings.load(); err != nil {
 		return daemon{}, err
 	}
@@ -80,7 +81,7 @@ func (f *clusterFlags) start(spec, socket string) (daemon, error) {
 		cfg.Boot = -1
 	}
 	var c *cluster.Cluster
-	t, err := f.load(spec)
+	t, err := load()
 	if err == nil {
 		c, err = cluster.Start(t, cfg)
 	}

@@ -100,7 +100,7 @@ func runScenarios(ctx context.Context, names []string, opts stress.Options, asJS
 	case err != nil:
 		return err
 	case ctx.Err() != nil:
-		return errors.New("interrupted")
+		return errInterrupted
 	case failed:
 		return exitStatus(exitFailed)
 	}

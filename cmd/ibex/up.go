@@ -38,7 +38,7 @@ func upCommand() *cobra.Command {
 				defer release()
 			}
 			began := time.Now()
-			d, err := flags.start(optional(args), socket)
+			d, err := flags.start(socket, func() (*topology.Topology, error) { return flags.load(optional(args)) })
 			if err != nil {
 				return err
 			}
@@ -121,7 +121,7 @@ func waitCommand() *cobra.Command {
 		Long: `Wait until the subnet has settled: no trap is pending, and every port that a
 manager can reach is Active and routed. This judges by the fabric's own state,
 with any manager, and never forces a sweep. With no manager it returns at once.`,
-		Example: "  ibex link down leaf1:5 && ibex wait --timeout 10s",
+		Example: "  ibex link down leaf1:7 && ibex wait --timeout 10s",
 		Args:    takes(0, 0),
 		RunE: asks(func(ctx context.Context, c control.Client, _ []string) error {
 			for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {

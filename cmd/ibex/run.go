@@ -1,0 +1,118 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/internal/attach"
+	"github.com/ibex-fabric/ibex/internal/control"
+	"github.com/ibex-fabric/ibex/internal/ibsim"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+type runFlags struct {
+	clusterFlags
+	host    string
+	timeout time.Duration
+}
+
+func runCommand() *cobra.Command {
+	var flags runFlags
+	cmd := &cobra.Command{
+		Use:   "run [TOPOLOGY] -- CMD...",
+		Short: "Run a program on a cluster of its own",
+		Long: `Bring a cluster up, wait for it, run a program on one of its hosts, and shut it
+down. ibex exits as the program does. The program may be a script of further
+ibex commands: they reach this cluster, and no other run.
+
+` + topologyHelp + defaultTopologyHelp,
+		Example: `  ibex run -- ibstat
+  ibex run cluster.topo --host gpu01 -- ibnetdiscover
+  ibex run -- sh -c 'ibex link down leaf1:7 && ibex wait && iblinkinfo -d'`,
+		Args: beforeCommand(0, 1),
+		RunE: does(func(cmd *cobra.Command, args []string) error {
+			dash := cmd.ArgsLenAtDash()
+			// Until the file is read there is nothing to clean up, and a signal may simply end the process.
+			t, err := flags.load(optional(args[:dash]))
+			if err != nil {
+				return err
+			}
+			return flags.run(cmd.Context(), t, socketFlag(cmd), args[dash:])
+		}),
+	}
+	flags.register(cmd)
+	cmd.Flags().StringVar(&flags.host, "host", "", "the `HOST` to run on (default: the first)")
+	timeoutFlag(cmd, &flags.timeout)
+	return cmd
+}
+
+func (f *runFlags) run(ctx context.Context, t *topology.Topology, socket string, command []string) error {
+	starting, started := untilSignal(ctx)
+	defer started()
+	dir, err := privateDirectory()
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir) //nolint:errcheck // nothing more can be done about it
+	if socket, err = control.Socket(cmp.Or(socket, filepath.Join(dir, "sock"))); err != nil {
+		return err
+	}
+	f.ibsim.Host = f.host
+	d, err := f.start(socket, func() (*topology.Topology, error) { return t, nil })
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	if err := f.prepare(starting, d); starting.Err() != nil {
+		return errInterrupted
+	} else if err != nil {
+		return err
+	}
+	started() // from here on, signals are the command's
+
+	env := withFirstOnPath(dir)
+	if f.ibsim.Name != "" {
+		env = withVariable(env, ibsim.NameVariable, f.ibsim.Name)
+		if err := attach.Available(); err != nil {
+			warn("the command runs on no host, and has only ibsim's protocol: " + err.Error())
+			return runPlainly(socket, command, env, d.Down())
+		}
+	}
+	return execOn(ctx, control.Client{Socket: socket}, f.host, command, env)
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// prepare finds the host, before any long wait, and then lets the subnet settle.
+func (f *runFlags) prepare(ctx context.Context, d daemon) error {
+	if _, err := d.cluster.Host(f.host); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, f.timeout)
+	defer cancel()
+	return d.settle(ctx)
+}
+
+// privateDirectory makes a place for a run's socket, in which this binary is "ibex".
+func privateDirectory() (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	dir, err := os.MkdirTemp("", "ibex-")
+	if err != nil {
+		return "", fmt.Errorf("make a directory for the control socket: %w", err)
+	}
+	if err := os.Symlink(self, filepath.Join(dir, "ibex")); err != nil {
+		_ = os.Remove(dir)
+		return "", err
+	}
+	return dir, nil
+}
