@@ -196,20 +196,43 @@ func (p *port) Close() error {
 }
 
 func (p *port) release() {
-	if p.line != nil {
-		p.line.Flush()
-		defer p.line.Close()
+	if p.connected {
+		p.leave()
 	}
-	if p.connected && p.control.file.SetDeadline(time.Now().Add(farewellTimeout)) == nil {
-		// ibsim would go on showing a manager on the port of a client that has left.
-		if p.claimed {
-			_, _ = p.exchange(OpSetSM, [64]byte{})
-		}
-		_, _ = p.exchange(OpDisconnect, [64]byte{})
+	if p.line != nil {
+		p.line.Close()
 	}
 	for _, s := range []*Socket{p.control, p.spare} {
 		if s != nil {
 			s.Close()
 		}
 	}
+}
+
+// leave sends what is queued and gives the slot back. It goes on reading meanwhile,
+// as ibsim would hear no farewell while it still had replies to write.
+func (p *port) leave() {
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	left := make(chan struct{})
+	defer close(left)
+	p.line.Interrupt()
+	reader.Go(func() {
+		for p.line.Read(func(*Packet) {}, func() {}) == nil {
+			select {
+			case <-left:
+				return
+			case <-time.After(time.Millisecond):
+			}
+		}
+	})
+	p.line.Flush()
+	if p.control.file.SetDeadline(time.Now().Add(farewellTimeout)) != nil {
+		return
+	}
+	// ibsim would go on showing a manager on the port of a client that has left.
+	if p.claimed {
+		_, _ = p.exchange(OpSetSM, [64]byte{})
+	}
+	_, _ = p.exchange(OpDisconnect, [64]byte{})
 }
