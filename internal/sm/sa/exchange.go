@@ -192,12 +192,12 @@ func (s *Server) catchUp() {
 	if s.net, s.sweeping = n.net, n.sweeping; s.net == nil {
 		return
 	}
+	s.forwardTraps(n.traps, n.dropped) // before the changes that they told of
 	if isNew {
 		s.announcePorts(n.ports)
 		s.reviewGroups(n.ports)
 		s.reviewAliases(n.ports)
 	}
-	s.forwardTraps(n.traps, n.dropped)
 	s.informer.finish(n.reported)
 	s.release(n.loaded)
 }
