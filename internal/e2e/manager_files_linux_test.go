@@ -90,8 +90,11 @@ func TestTheSameFilesGiveTheSameTablesAsOpenSM(t *testing.T) {
 		"lanes":      {own("lanes", laneOptions), mixed, nil, "| 7| 6| 5| 4|"},
 		"limits":     {own("limits", "max_op_vls 3\nleaf_head_of_queue_lifetime 12\npart_enforce in\nsm_sl 2\n"), mixed, nil, "VL0-3"},
 	} {
+		if testenv.Race && name != "lanes" { // the others would run no further code side by side
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
-			flags := append(c.flags, "-o", "-F", c.options(t), "-P", c.partitions(t), "-f", "stdout")
+			flags := append([]string{"-o", "-F", c.options(t), "-P", c.partitions(t), "-f", "stdout"}, c.flags...)
 			theirs, ours := up(t, "--sm", "none"), up(t, "--sm", "none")
 			theirs.on("node1", append([]string{"opensm"}, flags...)...)
 			ours.ibexSM("node1", flags...).succeed()

@@ -1,16 +1,16 @@
 package e2e
 
 import (
-	"crypto/rand"
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/ibex-fabric/ibex/internal/simtest"
 	"github.com/ibex-fabric/ibex/internal/testenv"
 )
 
@@ -26,29 +26,26 @@ func (s simulation) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
+// startPreloaded starts one of Debian's programs.
+func (s simulation) startPreloaded(args ...string) *process {
+	s.t.Helper()
+	cmd := s.command(args...)
+	cmd.Env = append(cmd.Env, "LD_PRELOAD="+simtest.Library(s.t))
+	return startProcess(s.t, cmd)
+}
+
 // preloaded runs one of Debian's programs, which must succeed.
 func (s simulation) preloaded(args ...string) string {
 	s.t.Helper()
-	shims, _ := filepath.Glob("/usr/lib/*/umad2sim/libumad2sim.so")
-	if len(shims) == 0 {
-		testenv.Need(s.t, errors.New("not installed"), "libumad2sim")
-	}
-	cmd := s.command(args...)
-	cmd.Env = append(cmd.Env, "LD_PRELOAD="+shims[0])
-	return startProcess(s.t, cmd).succeed()
+	return s.startPreloaded(args...).succeed()
 }
 
 func simulateOn(t *testing.T, fabric, topology string) simulation {
-	s := simulation{t, rand.Text(), shortDirectory(t)}
-	if fabric == "ibex" {
-		up(t, topology, "--sm", "none", "--boot", "0", "--ibsim", s.name)
-		return s
+	if fabric == "ibsim" {
+		return simulation{t, simtest.Start(t, readFile(t, topology)).Name, shortDirectory(t)}
 	}
-	sim := s.command("stdbuf", "-oL", testenv.Program(t, "ibsim"), "-s", "-N", "6000", "-S", "700", "-P", "40000", topology)
-	if _, err := sim.StdinPipe(); err != nil { // it ends with its console
-		t.Fatal(err)
-	}
-	startProcess(t, sim).awaitOutput("simulator ready", 1)
+	s := simulation{t, simtest.NewName(), shortDirectory(t)}
+	up(t, topology, "--sm", "none", "--boot", "0", "--ibsim", s.name)
 	return s
 }
 
@@ -78,7 +75,7 @@ func TestEitherManagerBringsUpEitherFabric(t *testing.T) {
 		name := filepath.Base(f.path)
 		size := f.switches + f.adapters
 		// ibsim loads neither an excerpt nor the output of "ibnetdiscover -p".
-		if !f.complete || filepath.Ext(name) == ".ports" || os.Getenv("IBEX_LONG") != "1" && (size > 1000 || testenv.Race && size > 200) {
+		if !f.complete || filepath.Ext(name) == ".ports" || os.Getenv("IBEX_LONG") != "1" && (size > 1000 || testenv.Race && name != "mixed-ufm-lab-small.topo") {
 			continue
 		}
 		for _, fabric := range []string{"ibsim", "ibex"} {
@@ -130,4 +127,20 @@ func TestIbsimTakesPartitionsLanesAndLMC(t *testing.T) {
 	}
 	sameLines(t, "OpenSM's tables and ours", tables[0], tables[1])
 	contains(t, strings.Join(tables[1], "\n"), "0x8002", "0x40", "LMC:.............................2")
+}
+
+// The other direction cannot work there: ibsim drops the repression of the trap
+// that a better OpenSM sends its master, and OpenSM waits for it for ever.
+func TestOpenSMHandsOverOnIbsim(t *testing.T) {
+	t.Parallel()
+	needExec(t, "opensm", "ibsim", "sminfo")
+	topology := writeFile(t, t.TempDir(), "fabric", startIbex(t, "topo", "print", "fattree:radix=4,levels=2,link=4xEDR").succeed())
+	s := simulateOn(t, "ibsim", topology)
+	opensm := s.startPreloaded("env", "SIM_HOST=H-0002c90301000080", "opensm", "-F", os.DevNull, "-s", "1", "-d2", "-f", "stdout")
+	opensm.awaitOutput("SUBNET UP", 1)
+	ours := startProcess(t, s.command(binary, "sm", "--ibsim", s.name, "-F", os.DevNull, "-p", "9"))
+	ours.awaitOutput("SUBNET UP", 1)
+	opensm.awaitOutput("Entering STANDBY state", 1)
+	contains(t, s.preloaded("env", "SIM_HOST=H-0002c90301000040", "sminfo"), "priority 9 state 3 SMINFO_MASTER")
+	ours.signal(syscall.SIGTERM).succeed()
 }

@@ -154,6 +154,10 @@ func (c Config) withDefaults() Config {
 	if c.MKey == 0 {
 		c.MKeyProtection, c.MKeyLease = 0, 0
 	}
+	// A sweep must come before the lease of a port that has refused a key runs out.
+	if half := time.Duration(c.MKeyLease) * time.Second / 2; half > 0 && (c.SweepInterval < 0 || c.SweepInterval > half) {
+		c.SweepInterval = half
+	}
 	c.Prefix = cmp.Or(c.Prefix, ib.DefaultPrefix)
 	c.SMKey = cmp.Or(c.SMKey, defaultKey)
 	c.SAKey = cmp.Or(c.SAKey, defaultKey)

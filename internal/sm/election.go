@@ -211,6 +211,11 @@ func (m *Manager) stepDown() {
 	m.joins = joinState{}
 	m.forgetSubnet()
 	m.current, m.contested, m.awaitedSince = nil, false, time.Time{}
+	m.distrustCache()
+}
+
+// distrustCache is for when another master has given out LIDs since it was written.
+func (m *Manager) distrustCache() {
 	if m.precedence == cacheFirst && !m.cfg.HonorCache {
 		m.precedence = portFirst
 	}
@@ -220,6 +225,7 @@ func (m *Manager) stepDown() {
 // register again.
 func (m *Manager) forgetSubnet() {
 	m.loaded, m.previous, m.doubted, m.limitsSet = nil, nil, nil, false
+	m.router.last = nil
 }
 
 func (m *Manager) setRole(role mad.SMState, details ...any) {

@@ -165,47 +165,49 @@ func rejoinWhenTold(t *testing.T, rig *smtest.Rig) {
 }
 
 func TestTwoMastersMergeThoughTheHandoverIsLost(t *testing.T) {
-	isCommand := func(d mad.Datagram) bool { return d.AttrID() == mad.AttrSMInfo && d.Modifier() == 1 }
 	for _, lost := range []string{"nothing", "request", "response", "every request"} {
 		for _, startsCut := range []bool{false, true} { // if so, both halves have the same LIDs
 			t.Run(fmt.Sprint(lost, " ", startsCut), func(t *testing.T) {
-				onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
-					setCut := func(cut bool) {
-						for _, cable := range []string{"leaf1:8", "leaf2:8", "leaf3:7", "leaf4:7"} {
-							smtest.Check(t, rig.SetLink(cable, !cut))
-						}
-					}
-					rejoinWhenTold(t, rig)
-					setCut(startsCut)
-					better, lesser := contend(rig, "leaf1", sm.Config{Priority: 2}), contend(rig, "leaf3", sm.Config{Priority: 1})
-					time.Sleep(takeover)
-					setCut(true)
-					if time.Sleep(takeover); !better.Status().Up || !lesser.Status().Up {
-						t.Fatalf("want two masters: %+v, %+v", better.Status(), lesser.Status())
-					}
-
-					var handovers atomic.Int32
-					lesser.port.OnSend(func(d mad.Datagram) {
-						if isCommand(d) && (handovers.Add(1) == 1 && lost == "request" || lost == "every request") {
-							smtest.Lose(d)
-						}
-					})
-					better.port.OnSend(func(d mad.Datagram) {
-						if isCommand(d) && handovers.Load() == 1 && lost == "response" {
-							d.SetTID(^d.TID())
-						}
-					})
-					setCut(false)
-					checkRule(t, rig, 8*time.Second, better, lesser)
-					trusted := rig.Client("node1")
-					trusted.SMKey = 1
-					members := smtest.Must(mad.Query(t.Context(), trusted, mad.MCMemberRecord{}, 0))(t)
-					if len(members) != 8 || handovers.Load() == 0 {
-						t.Errorf("%d members after %d handovers", len(members), handovers.Load())
-					}
-				})
+				onCluster(t, "", func(t *testing.T, rig *smtest.Rig) { checkMerge(t, rig, lost, startsCut) })
 			})
 		}
+	}
+}
+
+func checkMerge(t *testing.T, rig *smtest.Rig, lost string, startsCut bool) {
+	isCommand := func(d mad.Datagram) bool { return d.AttrID() == mad.AttrSMInfo && d.Modifier() == 1 }
+	setCut := func(cut bool) {
+		for _, cable := range []string{"leaf1:8", "leaf2:8", "leaf3:7", "leaf4:7"} {
+			smtest.Check(t, rig.SetLink(cable, !cut))
+		}
+	}
+	rejoinWhenTold(t, rig)
+	setCut(startsCut)
+	better, lesser := contend(rig, "leaf1", sm.Config{Priority: 2}), contend(rig, "leaf3", sm.Config{Priority: 1})
+	time.Sleep(takeover)
+	setCut(true)
+	if time.Sleep(takeover); !better.Status().Up || !lesser.Status().Up {
+		t.Fatalf("want two masters: %+v, %+v", better.Status(), lesser.Status())
+	}
+
+	var handovers atomic.Int32
+	lesser.port.OnSend(func(d mad.Datagram) {
+		if isCommand(d) && (handovers.Add(1) == 1 && lost == "request" || lost == "every request") {
+			smtest.Lose(d)
+		}
+	})
+	better.port.OnSend(func(d mad.Datagram) {
+		if isCommand(d) && handovers.Load() == 1 && lost == "response" {
+			d.SetTID(^d.TID())
+		}
+	})
+	setCut(false)
+	checkRule(t, rig, 8*time.Second, better, lesser)
+	trusted := rig.Client("node1")
+	trusted.SMKey = 1
+	members := smtest.Must(mad.Query(t.Context(), trusted, mad.MCMemberRecord{}, 0))(t)
+	if len(members) != 8 || handovers.Load() == 0 {
+		t.Errorf("%d members after %d handovers", len(members), handovers.Load())
 	}
 }
 

@@ -74,14 +74,15 @@ func (s *sweep) learnKeys() error {
 			continue
 		}
 		info := s.net.Info(p)
+		switch old := s.remembered(p); {
 		// A switch port's enforcement is turned on only once it has its table.
-		if old := s.remembered(p); old != nil && (p.End() == p || info.EnforceInbound || info.EnforceOutbound) {
+		case old != nil && (p.End() == p || info.EnforceInbound || info.EnforceOutbound):
 			s.heldKeys.set(p, s.previous.PKeys(old))
-		} else if s.cfg.Partitions != nil || s.net.Info(p.End()).SMLID != 0 {
+		case s.cfg.Partitions != nil || s.net.Info(p.End()).SMLID != 0:
 			unknown = append(unknown, p)
-		} else if samples[modelOf(p)] == nil {
+		case samples[modelOf(p)] == nil:
 			samples[modelOf(p)], unknown = p, append(unknown, p)
-		} else {
+		default:
 			untouched = append(untouched, p)
 		}
 	}

@@ -33,8 +33,12 @@ type retryState struct {
 
 // run sweeps until the manager must stop.
 //
-//	pause --asked for, or a retry is due------------> heavy sweep --> pause
-//	  `---time is up--> light sweep --finds a change----^
+//	pause --asked for, or a retry is due----------------> heavy sweep --> pause
+//	  |---time is up--> light sweep --finds other changes--^   ^
+//	  |                   | a link has changed                 |
+//	  `---a trap------> partial sweep --cannot be trusted------'
+//
+// A manager that has a leader polls it in place of the light sweep.
 func (m *Manager) run() error {
 	for {
 		if err := m.pause(); err != nil {
@@ -70,6 +74,8 @@ func (m *Manager) pause() error {
 		wait = firstBackoff << (m.retry.abandoned - 1)
 	case m.retry.due == heavySweep || m.seen != nil && len(m.seen.Silent) > 0:
 		wait = min(longest, backoff)
+	case m.cfg.SweepInterval > 0 && !m.lookedAt.IsZero(): // partial sweeps do not put it off
+		wait -= time.Since(m.lookedAt)
 	}
 	m.retry.attempts++
 	m.verifying = false
@@ -91,8 +97,16 @@ func (m *Manager) look(j job) (changed bool, err error) {
 	if m.leaseRunning {
 		return true, nil
 	}
+	if j == partialSweep || len(m.leads) > 0 {
+		return m.mend(j != partialSweep)
+	}
 	m.verifying = j == lightSweep
-	return m.lightSweep(j == patrol)
+	next, err := m.lightSweep(j == patrol)
+	if next == partialSweep && err == nil {
+		m.agenda.take(lightSweep)
+		return m.mend(true)
+	}
+	return next == heavySweep, err
 }
 
 func (m *Manager) do(j job) error {
@@ -113,7 +127,7 @@ func (m *Manager) do(j job) error {
 	m.verifying = true
 	s := &sweep{Manager: m}
 	err := s.run()
-	m.agenda.update(func(status *Status) { status.Phase = "" })
+	m.lookedAt = time.Now()
 	if errors.Is(err, errOvertaken) {
 		m.cfg.Log.Debug("sweep given up: the fabric is changing")
 		m.retry.abandoned++
@@ -159,7 +173,9 @@ func (m *Manager) conclude(s *sweep) {
 	}
 	m.agenda.update(func(st *Status) {
 		st.Up, st.Err = r.up, summarize(s.problems)
-		st.Sweeps++
+		if st.Sweeps++; s.base != nil {
+			st.Partial++
+		}
 		if s.net != nil {
 			st.Switches, st.EndPorts = len(m.loaded), len(s.net.EndPorts)
 		}

@@ -168,7 +168,7 @@ func TestMKeysAreSetChangedAndRemoved(t *testing.T) {
 
 func TestALeaseThatAStrangerStartsNeverRunsOut(t *testing.T) {
 	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
-		rig.Up(rig.Open("node1"), sm.Config{MKey: 1, MKeyProtection: 2, MKeyLease: 30})
+		rig.Up(rig.Open("node1"), sm.Config{MKey: 1, MKeyProtection: 2, MKeyLease: 4})
 		for range 2 {
 			if err := rig.Client("leaf1").Get(t.Context(), toNode2, 0, new(mad.PortInfo)); !errors.Is(err, mad.ErrTimeout) {
 				t.Errorf("a stranger's Get: %v", err)
@@ -238,6 +238,23 @@ func TestWhoseLIDCounts(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAHandoverDuringDiscoveryMovesNoLID(t *testing.T) {
+	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
+		smtest.Check(t, rig.Up(rig.Open("leaf2"), sm.Config{}).Close())
+		before, stale := lidsSeenFrom(t, rig, "node1"), new(sm.LIDCache)
+		smtest.Check(t, stale.Add(node2GUID, sm.LIDRange{First: 800, Last: 800}))
+		port := rig.Open("leaf1")
+		port.OnSend(smtest.Lose)
+		m := rig.Manage(port, sm.Config{LIDs: stale, PreferCache: true})
+		smtest.Check(t, rig.Client("node1").Set(t.Context(), mad.Route{Path: []uint8{1}}, 1, &mad.SMInfo{Key: 1, State: mad.SMMaster}))
+		port.OnSend(nil)
+		settle(t, rig, m, time.Minute)
+		if diff := cmp.Diff(before, lidsSeenFrom(t, rig, "node1")); diff != "" {
+			t.Error(diff)
+		}
+	})
 }
 
 // star has one switch with all the others on it, and hosts on those.

@@ -70,6 +70,7 @@ func (m *Manager) obey(c command, from mad.SMInfo) bool {
 		return false
 	case c == handover && m.role != mad.SMNotActive:
 		m.contested, m.handedBy = true, from.GUID
+		m.distrustCache() // OpenSM hands over even to one that is still discovering
 		m.setRole(mad.SMMaster, "from", from.GUID)
 	case c == disable && m.role == mad.SMStandby:
 		m.setRole(mad.SMNotActive)

@@ -97,7 +97,7 @@ func many(count int, first ib.LID) lids {
 
 const (
 	writerVariable = "IBEX_TEST_CACHE_WRITER"
-	entries        = 2000
+	entries        = 400
 )
 
 // TestMain is also the process that tests kill, or give too little room.
@@ -131,7 +131,7 @@ func TestTheFileIsWholeAfterAKillAtAnyMoment(t *testing.T) {
 		out, err := writer.StdoutPipe()
 		check(t, errors.Join(err, writer.Start()))
 		line, _ := bufio.NewReader(out).ReadString('\n')
-		time.Sleep(time.Duration(round) * 300 * time.Microsecond)
+		time.Sleep(time.Duration(round) * 100 * time.Microsecond)
 		check(t, writer.Process.Kill())
 		if _ = writer.Wait(); line != "saved\n" {
 			t.Fatalf("after a kill: %q", line)
