@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ibex-fabric/ibex/internal/event"
+	"github.com/ibex-fabric/ibex/internal/fifo"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/access"
 	"github.com/ibex-fabric/ibex/mad"
@@ -72,20 +73,27 @@ func (r *rig) newClient(h *host.Host, device string, m manners, e exposure) (*cl
 func (c *client) start(done *atomic.Int64) {
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
-	repeat := func(operation func(exposure) error) (err error) {
-		for ctx.Err() == nil && err == nil {
-			err = operation(c.exposure)
-			done.Add(1)
-			runtime.Gosched() // nothing here need ever block, so others would wait for preemption
-		}
-		return err
-	}
+	// Datagrams never wait, so the requests set their pace, or they would take all the time.
+	pace := make(chan struct{}, 1)
 	c.running.Go(func() {
-		if c.errs[0] = repeat(c.requests.advance); c.errs[0] == nil {
+		defer close(pace)
+		for ctx.Err() == nil && c.errs[0] == nil {
+			fifo.Signal(pace)
+			c.errs[0] = c.requests.advance(c.exposure)
+			done.Add(1)
+			runtime.Gosched() // a response may always be waiting, and others must have their turn
+		}
+		if c.errs[0] == nil {
 			c.errs[0] = c.requests.drain(c.exposure)
 		}
 	})
-	c.running.Go(func() { c.errs[1] = repeat(c.stream.exchange) })
+	c.running.Go(func() {
+		for range pace {
+			if c.errs[1] = c.stream.exchange(c.exposure); c.errs[1] != nil {
+				return
+			}
+		}
+	})
 	if c.manners == polite {
 		c.running.Go(func() { c.heed(ctx) })
 	}
