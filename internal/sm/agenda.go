@@ -16,12 +16,13 @@ type Status struct {
 	// Busy says that a sweep is running or asked for. The periodic light sweep
 	// does not count, unless it finds a change.
 	Busy bool
-	// Phase is the step of a heavy sweep, in words, or empty between sweeps.
+	// Phase is the step of a sweep, in words, or empty between sweeps.
 	Phase string
 	// Done and Total count the SMPs of that phase. Total grows during discovery.
 	Done, Total int
-	// Sweeps counts the heavy sweeps that ran to their end.
-	Sweeps int
+	// Sweeps counts the heavy and partial sweeps that ran to their end, and Partial
+	// the latter. A partial sweep that finds no change does not count.
+	Sweeps, Partial int
 	// SMPs counts all that the manager has sent.
 	SMPs int
 	// Switches and EndPorts are what the last of them found. Each switch has one
@@ -35,8 +36,9 @@ type Status struct {
 type job uint8
 
 const (
-	patrol     job = iota // the light sweep that runs when nothing is asked for
-	lightSweep            // look whether anything has changed since the last heavy sweep
+	patrol       job = iota // the light sweep that runs when nothing is asked for
+	partialSweep            // read what the manager's leads point to
+	lightSweep              // look whether anything has changed since the last sweep
 	heavySweep
 )
 

@@ -33,7 +33,8 @@ func fullConfig(t *testing.T) sm.Config {
 	}
 }
 
-// stateOf reads all that a manager sets, from the fabric itself.
+// stateOf reads all that a manager sets from the fabric itself, but for the routes,
+// which depend on the order of events.
 func stateOf(t *testing.T, rig *smtest.Rig) map[string]string {
 	t.Helper()
 	w := smtest.Must(smp.Open(rig.Open("leaf2"), smp.Config{}))(t)
@@ -55,7 +56,6 @@ func stateOf(t *testing.T, rig *smtest.Rig) map[string]string {
 		read(p, mad.AttrVLArbitrationTable, 3<<16|number)
 		if number == 0 {
 			read(p, mad.AttrSwitchInfo, 0)
-			read(p, mad.AttrLinearForwardingTable, 0)
 		}
 	}
 	smtest.Check(t, errors.Join(run(), errors.Join(f.Problems...)))

@@ -49,6 +49,8 @@ type Manager struct {
 	router    router
 	loaded    map[ib.GUID]*switchTable
 	retry     retryState
+	leads     map[ib.LID]lead // for the next partial sweep
+	lookedAt  time.Time       // when every switch was last asked
 	joins     joinState
 	verifying bool // a light sweep is running, or will end the heavy one that is
 

@@ -87,7 +87,7 @@ func (m *Manager) answer(msg *mad.Message, status mad.Status) {
 
 // noteTrap asks for the sweep that a trap needs. A node repeats a trap that had no
 // route, so a sweep that mends routes sets off old news. Where a trap may be that,
-// a light sweep decides.
+// the switch's PortStateChange decides.
 func (m *Manager) noteTrap(d mad.Datagram) {
 	var notice mad.Notice
 	notice.Decode(d.Data())
@@ -102,8 +102,12 @@ func (m *Manager) noteTrap(d mad.Datagram) {
 	case notice.Trap >= mad.TrapBadMKey && notice.Trap <= mad.TrapBadQKey:
 		m.noteViolation(&notice)
 	case notice.Trap != mad.TrapLinkChange && notice.Trap != mad.TrapLocalChange:
+	case notice.Trap == mad.TrapLinkChange && !m.verifying && m.canMend():
+		m.suspect(notice.IssuerLID, linkChange)
 	case m.mayBeOld(&notice):
 		m.agenda.ask(lightSweep)
+	case !m.verifying && m.canMend() && !m.concernsElection(&notice):
+		m.suspect(notice.IssuerLID, localChange)
 	default:
 		m.agenda.ask(heavySweep)
 	}
@@ -117,6 +121,14 @@ func (m *Manager) noteViolation(notice *mad.Notice) {
 		key := [...]string{"M_Key", "P_Key", "Q_Key"}[notice.Trap-mad.TrapBadMKey]
 		m.cfg.Log.Warn("a port refused a packet with a wrong key", "key", key, "lid", notice.IssuerLID)
 	}
+}
+
+// concernsElection reports whether a local change may be at a port that has, or had, a manager.
+func (m *Manager) concernsElection(notice *mad.Notice) bool {
+	var change mad.LocalChangeDetails
+	change.Decode(notice.Details[:])
+	issuer := m.current.PortByLID(notice.IssuerLID)
+	return issuer == nil || (change.Capabilities|m.current.Info(issuer).Capabilities)&mad.CapSM != 0
 }
 
 func (m *Manager) mayBeOld(notice *mad.Notice) bool {

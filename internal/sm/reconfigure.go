@@ -12,7 +12,8 @@ const maxMKeys = 4
 
 // A Store keeps what should outlive a manager.
 type Store interface {
-	// Save is called at the end of each heavy sweep of a master, with the LIDs of
+	// Save is called at the end of each heavy sweep of a master, and of each partial
+	// one that finds new ports, with the LIDs of
 	// all ports that it has known and the M_Keys of those that are there.
 	Save(lids map[ib.GUID]LIDRange, mkeys map[ib.GUID]uint64) error
 }
@@ -40,7 +41,7 @@ func (m *Manager) adoptConfig() {
 	c.Log, c.LIDs, c.Store, c.SAKey = old.Log, old.LIDs, old.Store, old.SAKey
 	c.Timeout, c.Retries, c.InFlight, c.PerSwitch = old.Timeout, old.Retries, old.InFlight, old.PerSwitch
 	m.limitsSet = m.limitsSet && *m.cfg.Limits == *old.Limits
-	m.router = router{}
+	m.router.reconsider(&old.Routing, &c.Routing)
 	m.addMKeys(m.cfg.MKey)
 }
 
@@ -58,7 +59,7 @@ func (m *Manager) addMKeys(keys ...uint64) {
 
 // save costs only the store if it fails, as on a full disk.
 func (s *sweep) save() error {
-	if s.cfg.Store == nil {
+	if s.cfg.Store == nil || !s.unsaved && !s.hasNewcomers() {
 		return nil
 	}
 	var failure error
@@ -73,7 +74,7 @@ func (s *sweep) save() error {
 		failure = s.cfg.Store.Save(s.cfg.LIDs.All(), mkeys)
 	})
 	if failure != nil && !s.unsaved {
-		s.cfg.Log.Warn("cannot save the LIDs and keys: the subnet runs on, and each heavy sweep tries again", "error", failure)
+		s.cfg.Log.Warn("cannot save the LIDs and keys: the subnet runs on, and each sweep tries again", "error", failure)
 	}
 	s.unsaved = failure != nil
 	return err

@@ -14,13 +14,37 @@ import (
 )
 
 // A router stands between the sweep and package routing. It keeps its last
-// result, since many sweeps change nothing that routes depend on.
+// result, of which the next keeps all that is still good.
 type router struct {
 	last *routing.Result
+	// afresh says that the options are new, so that no earlier route counts.
+	afresh bool
+}
+
+// reconsider takes note of new options. A dump may have changed under its name.
+func (r *router) reconsider(old, now *routing.Options) {
+	if !slices.Equal(old.Engines, now.Engines) || !slices.Equal(old.Roots, now.Roots) || old.Dump != nil || now.Dump != nil {
+		*r = router{afresh: true}
+	}
+}
+
+// past returns the routes to start from: the last, or else those in the switches.
+func (r *router) past(graph *routing.Graph, held map[ib.GUID]*switchTable) *routing.Result {
+	if r.last != nil || r.afresh {
+		return r.last
+	}
+	found := &routing.Result{Graph: graph, Tables: make(routing.Tables, len(graph.Switches))}
+	for i, sw := range graph.Switches {
+		found.Tables[i] = held[sw.GUID].ports
+	}
+	if !slices.ContainsFunc(found.Tables, func(ports []uint8) bool { return len(ports) > 0 }) {
+		return nil
+	}
+	return found
 }
 
 // route fills in the subnet's tables, which have been checked.
-func (r *router) route(ctx context.Context, net *subnet.Subnet, cfg *Config) error {
+func (r *router) route(ctx context.Context, net *subnet.Subnet, held map[ib.GUID]*switchTable, cfg *Config) error {
 	var switches []*walk.Node
 	for _, n := range net.Nodes {
 		if n.IsSwitch() {
@@ -34,7 +58,7 @@ func (r *router) route(ctx context.Context, net *subnet.Subnet, cfg *Config) err
 	slices.SortFunc(switches, func(a, b *walk.Node) int { return cmp.Compare(a.Info.NodeGUID, b.Info.NodeGUID) })
 	graph := graphOf(net, switches)
 	if r.last == nil || !slices.EqualFunc(graph.Switches, r.last.Graph.Switches, sameSwitch) {
-		result, err := routing.Compute(ctx, &graph, cfg.Routing)
+		result, err := routing.Repair(ctx, r.past(&graph, held), &graph, cfg.Routing)
 		if err != nil {
 			return fmt.Errorf("route the subnet: %w", err)
 		}
@@ -44,7 +68,7 @@ func (r *router) route(ctx context.Context, net *subnet.Subnet, cfg *Config) err
 		for _, warning := range result.Warnings {
 			cfg.Log.Warn("UNSAFE ROUTES ARE BEING LOADED", "engine", result.Engine, "fault", warning)
 		}
-		r.last = result
+		*r = router{last: result}
 	}
 	for i, n := range switches {
 		net.Tables[n.Index] = r.last.Tables[i]

@@ -18,6 +18,8 @@ const (
 	// patienceShare is the share of a timeout for which a sweep waits for any
 	// response, once it has heard of a change.
 	patienceShare = 20
+	// A partial sweep has far more to lose by starting again, as a heavy one.
+	partialPatienceShare = 2
 )
 
 var (
@@ -26,11 +28,12 @@ var (
 	errRefused = errors.New("the subnet cannot be configured")
 )
 
-// A sweep is one heavy sweep: it discovers the fabric, computes the state that
-// it should have, and sends the difference.
+// A sweep discovers the fabric, computes the state that it should have, and sends
+// the difference. A heavy one reads all of the fabric, a partial one only some.
 type sweep struct {
 	*Manager
-	net *subnet.Subnet
+	base *subnet.Subnet // what a partial sweep starts from; nil in a heavy one
+	net  *subnet.Subnet
 
 	heldKeys keyTables           // what ports have, where net says what they are to have
 	unloaded map[*walk.Port]bool // their P_Key or QoS tables could not be read or written
@@ -47,20 +50,27 @@ func (s *sweep) run() error {
 	}
 	s.window.UseKeys(s.mkeys)
 	s.current, s.leaseRunning = nil, false
+	clear(s.leads)
 	s.holdJoins()
+	return s.runPhases(s.discover, s.elect, s.verify)
+}
+
+func (s *sweep) runPhases(discover, elect, verify func() error) error {
+	defer s.agenda.update(func(status *Status) { status.Phase = "" })
 	for _, phase := range []struct {
 		name string
 		run  func() error
 	}{
-		{"discovering", s.discover},
-		{"electing", s.elect},
+		{"discovering", discover},
+		{"electing", elect},
+		{"reading tables", s.learnTables},
 		{"routing", s.plan},
 		{"reading partitions", s.planPorts},
 		{"loading tables", s.loadTables},
 		{"activating ports", s.configurePorts},
 		{"saving", s.save},
 		{"loading multicast tables", s.loadMulticast},
-		{"verifying", s.verify},
+		{"verifying", verify},
 	} {
 		s.agenda.enterPhase(phase.name, s.window)
 		if err := phase.run(); errors.Is(err, errRefused) {
@@ -102,7 +112,7 @@ func (s *sweep) plan() error {
 		}
 		net := subnet.New(s.seen, byLID)
 		net.Prefix, net.PacketLifeTime = s.cfg.Prefix, s.cfg.Limits.SubnetTimeout
-		if refusal = s.router.route(s.ctx, net, &s.cfg); refusal == nil {
+		if refusal = s.router.route(s.ctx, net, s.loaded, &s.cfg); refusal == nil {
 			s.net = net
 		}
 	})
@@ -123,13 +133,13 @@ func (s *sweep) publish() {
 }
 
 // verify catches what changed during the sweep, when traps may have had no route.
-func (s *sweep) verify() (err error) {
+func (s *sweep) verify() error {
 	asked := s.agenda.take(lightSweep)
 	if asked == heavySweep {
 		return nil
 	}
-	s.changed, err = s.lightSweep(false)
-	if s.changed && asked == lightSweep {
+	next, err := s.lightSweep(false)
+	if s.changed = next != patrol; s.changed && asked == lightSweep {
 		s.agenda.ask(heavySweep) // that trap was news, and is not to wait for a back-off
 	}
 	return err
@@ -142,12 +152,16 @@ func (s *sweep) flush() error {
 	if s.retry.abandoned >= maxAbandonedStalled {
 		return s.window.Run(s.ctx)
 	}
+	patience := s.cfg.Timeout / patienceShare
+	if s.base != nil {
+		patience = s.cfg.Timeout / partialPatienceShare
+	}
 	calm, unwatch := s.agenda.watch(s.ctx)
 	defer unwatch()
 	err := s.window.Run(calm)
 	for isInterruption(err) && s.ctx.Err() == nil {
 		before, _ := s.window.Progress()
-		ctx, cancel := context.WithTimeout(s.ctx, s.cfg.Timeout/patienceShare)
+		ctx, cancel := context.WithTimeout(s.ctx, patience)
 		err = s.window.Run(ctx)
 		cancel()
 		if after, _ := s.window.Progress(); after == before && errors.Is(err, context.DeadlineExceeded) {

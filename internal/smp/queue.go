@@ -1,6 +1,10 @@
 package smp
 
-import "github.com/ibex-fabric/ibex/mad"
+import (
+	"maps"
+
+	"github.com/ibex-fabric/ibex/mad"
+)
 
 // A Target is a switch, or the local node: somewhere that requests queue for.
 // An adapter is asked through the target that it is cabled to.
@@ -15,6 +19,9 @@ type Target struct {
 	epoch uint64 // the state below is stale unless this is the window's
 	targetState
 }
+
+// Unrouted returns a target with the same M_Keys, for the caller to give a route.
+func (t *Target) Unrouted() *Target { return &Target{keys: maps.Clone(t.keys)} }
 
 type targetState struct {
 	head, tail int32 // its queue, in the backlog

@@ -28,6 +28,8 @@ type Fabric struct {
 
 	// infos are apart from the graph so that Clone need copy nothing else.
 	infos []mad.PortInfo
+	// silences are the problems of the Silent ports, for a revisit to carry over.
+	silences []trouble
 }
 
 // A Node is a switch, an adapter or a router.
@@ -40,10 +42,14 @@ type Node struct {
 	Switch      mad.SwitchInfo
 	// Cleared says that the walk cleared the switch's PortStateChange.
 	Cleared bool
+	// Unasked says that a revisit took the switch over without a request.
+	Unasked bool
 	// Ports is indexed by port number. Only a switch uses Ports[0].
 	Ports []Port
 	// Target is set on switches and on the local node.
 	Target *smp.Target
+
+	parent *Node // the last on the route to a switch
 }
 
 // A Port is one port of a node.
@@ -74,6 +80,8 @@ func (p *Port) String() string { return fmt.Sprintf("port %d of %v", p.Number, p
 // Known reports whether p is part of the fabric. The ports of an adapter that
 // the walk did not enter by are not.
 func (p *Port) Known() bool { return p.info != 0 }
+
+func (p *Port) forget() { *p = Port{Node: p.Node, Number: p.Number} }
 
 // End returns the port that has p's addresses: port 0 on a switch, else p.
 func (p *Port) End() *Port {
@@ -119,6 +127,17 @@ func (f *Fabric) Update(p *Port, data []byte) {
 		target, via := f.way(p)
 		target.SetKey(via, info.MKey)
 	}
+}
+
+// LocalDiffers reports whether a PortInfo that the local port has just sent shows
+// another state, address or manager.
+func (f *Fabric) LocalDiffers(data []byte) bool {
+	var now mad.PortInfo
+	now.Decode(data)
+	was := f.Info(f.Local)
+	// A base port 0 may follow the switch's other ports, unasked.
+	hasState := f.Local.Number != 0 || f.Local.Node.Switch.EnhancedPort0
+	return hasState && now.State != was.State || now.LID != was.LID || now.SMLID != was.SMLID
 }
 
 // Clone returns a fabric with the same graph and its own copy of each PortInfo.

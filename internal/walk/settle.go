@@ -21,6 +21,8 @@ type trouble struct {
 	silent bool // a probe failed, which is no matter if the far end's did not
 }
 
+func (t trouble) words() error { return fmt.Errorf("%s %v: %w", t.doing, t.port, t.err) }
+
 func (w *walker) report(p *Port, doing string, err error) {
 	w.troubles = append(w.troubles, trouble{port: p, doing: doing, err: err})
 }
@@ -79,7 +81,7 @@ func (w *walker) order() {
 			n.Index = len(w.Nodes)
 			w.Nodes = append(w.Nodes, n)
 			if n.IsSwitch() {
-				routeThrough(p, n.Target)
+				routeThrough(p, n)
 			}
 		}
 	}
@@ -111,7 +113,7 @@ func (w *walker) finish() {
 	}
 	for p := range w.Ports {
 		if p.Peer == nil && !w.leadsOn(p) {
-			p.info = 0
+			p.forget()
 		} else if end := w.Info(p.End()); w.isUp(p) {
 			p.Link = w.Info(p).Link(end.Capabilities, end.Capabilities2)
 		}
@@ -122,13 +124,13 @@ func (w *walker) finish() {
 		}
 	}
 	for _, t := range w.troubles {
-		if t.silent && t.port.Peer != nil {
+		if t.silent && (t.port.Peer != nil || w.again != nil && t.port.Node.Index == unreached) {
 			continue
 		}
 		if t.silent && w.canLeave(t.port) {
-			w.Silent = append(w.Silent, t.port)
+			w.Silent, w.silences = append(w.Silent, t.port), append(w.silences, t)
 		}
-		w.Problems = append(w.Problems, fmt.Errorf("%s %v: %w", t.doing, t.port, t.err))
+		w.Problems = append(w.Problems, t.words())
 	}
 	slices.SortFunc(w.Problems, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 }

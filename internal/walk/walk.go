@@ -36,6 +36,7 @@ type walker struct {
 	*Fabric
 	window *smp.Window
 	opts   Options
+	again  *revisit // nil in a walk from nothing
 
 	found    []*Node
 	nodes    map[ib.GUID]*Node
@@ -47,9 +48,7 @@ type walker struct {
 	getSelf, getNeighbor, getDescription, getSwitch, clearSwitch, getPort smp.Op
 }
 
-// Walk explores the fabric through an empty window. run must run that window
-// until it is empty again; an error from it ends the walk.
-func Walk(window *smp.Window, run func() error, opts Options) (*Fabric, error) {
+func newWalker(window *smp.Window, opts Options) *walker {
 	w := &walker{
 		Fabric: &Fabric{infos: make([]mad.PortInfo, 1, 64)},
 		window: window, opts: opts,
@@ -61,7 +60,13 @@ func Walk(window *smp.Window, run func() error, opts Options) (*Fabric, error) {
 	w.getSwitch = smp.Op{Method: mad.MethodGet, Attr: mad.AttrSwitchInfo, Done: w.gotSwitch}
 	w.clearSwitch = smp.Op{Method: mad.MethodSet, Attr: mad.AttrSwitchInfo, Fill: fillSwitch, Done: w.gotSwitch}
 	w.getPort = smp.Op{Method: mad.MethodGet, Attr: mad.AttrPortInfo, Done: w.gotPort}
+	return w
+}
 
+// Walk explores the fabric through an empty window. run must run that window
+// until it is empty again; an error from it ends the walk.
+func Walk(window *smp.Window, run func() error, opts Options) (*Fabric, error) {
+	w := newWalker(window, opts)
 	window.Queue(&smp.Target{}, smp.Request{Op: &w.getSelf})
 	for more := true; more; more = w.probeNearer() {
 		if err := run(); err != nil {
@@ -140,6 +145,9 @@ func (w *walker) gotDescription(r smp.Request, data []byte, err error) {
 	}
 	var d mad.NodeDescription
 	d.Decode(data)
+	if w.again != nil && d.Description != p.Node.Description {
+		w.again.changed = true
+	}
 	p.Node.Description = d.Description
 }
 
@@ -152,6 +160,7 @@ func (w *walker) gotSwitch(r smp.Request, data []byte, err error) {
 		w.failed(p, err)
 		return
 	}
+	formerTop := n.Switch.LinearTop
 	n.Switch.Decode(data)
 	spared := w.opts.SpareManaged && n.Switch.LinearTop != 0
 	if w.opts.ClearChanges && !spared && n.Switch.PortStateChange && r.Op == &w.getSwitch {
@@ -159,13 +168,19 @@ func (w *walker) gotSwitch(r smp.Request, data []byte, err error) {
 		w.Ask(w.window, p, &w.clearSwitch, 0)
 		return
 	}
-	w.window.QueueRange(n.Target, smp.Request{Op: &w.getPort, Subject: p}, len(n.Ports))
+	if w.again == nil || w.again.wantsPorts(n, formerTop) {
+		w.window.QueueRange(n.Target, smp.Request{Op: &w.getPort, Subject: p}, len(n.Ports))
+	}
 }
 
 func (w *walker) gotPort(r smp.Request, data []byte, err error) {
 	p := &r.Subject.(*Port).Node.Ports[r.Modifier]
 	if err != nil {
 		w.failed(p, err)
+		return
+	}
+	if w.again != nil && p.Known() {
+		w.again.reread(p, data)
 		return
 	}
 	p.info = int32(len(w.infos))
@@ -215,14 +230,19 @@ func (w *walker) gotNeighbor(r smp.Request, data []byte, err error) {
 		n = w.addNode(&info)
 	}
 	far := &n.Ports[info.LocalPort]
-	p.Peer = far
+	if p.Peer = far; w.again != nil {
+		w.again.cableChanged(far)
+	}
 	if known && n.IsSwitch() {
 		return // confirmCables compares it with what the far end saw
 	}
 	far.Peer, far.probed = p, true
 	if n.IsSwitch() {
 		n.Target = &smp.Target{}
-		routeThrough(p, n.Target)
+		routeThrough(p, n)
+	}
+	if w.again != nil { // a host that was away may be back under another name
+		n.Info, known = info, false
 	}
 	w.enter(far, &info, !known)
 }
@@ -249,9 +269,10 @@ func duplicate(guid ib.GUID) error {
 	return fmt.Errorf("%w %v: it also answers elsewhere, unless a cable has just moved", ErrDuplicateGUID, guid)
 }
 
-// routeThrough makes t the target behind p.
-func routeThrough(p *Port, t *smp.Target) {
-	t.Parent = p.Node.Target
+// routeThrough has requests reach a switch by p.
+func routeThrough(p *Port, n *Node) {
+	t := n.Target
+	n.parent, t.Parent = p.Node, p.Node.Target
 	t.Path = append(append(t.Path[:0], t.Parent.Path...), p.Number)
 }
 

@@ -88,6 +88,14 @@ func (f *Forwarding) Forget(n *walk.Node, running bool) {
 	f.tables[guid] = &table{unread: running, clean: !running, changed: f.tables[guid] != nil}
 }
 
+// Top returns the MulticastTop that a switch has confirmed, or zero if it may have another.
+func (f *Forwarding) Top(n *walk.Node) (top ib.LID, known bool) {
+	if t := f.tables[n.Info.NodeGUID]; t != nil && t.hasTop {
+		return t.top, true
+	}
+	return 0, false
+}
+
 // Follow moves every tree onto the subnet that a sweep has just configured.
 func (f *Forwarding) Follow(net *subnet.Subnet) {
 	f.net, f.graph, f.reload = net, nil, f.reload[:0]
