@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/term"
+
 	"github.com/ibex-fabric/ibex/internal/control"
 )
 
@@ -70,7 +72,10 @@ func supervise(cmd *exec.Cmd, signals <-chan os.Signal, down <-chan struct{}) {
 		case <-ended:
 			return
 		case sig := <-signals:
-			_ = cmd.Process.Signal(sig)
+			// A terminal has sent its keys' signals to the command already.
+			if typed := sig == os.Interrupt || sig == syscall.SIGQUIT; !typed || !term.IsTerminal(int(os.Stdin.Fd())) {
+				_ = cmd.Process.Signal(sig)
+			}
 		case <-down:
 			down, overdue = nil, time.After(grace)
 			_ = cmd.Process.Signal(syscall.SIGTERM)

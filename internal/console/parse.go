@@ -21,7 +21,7 @@ type verb struct {
 	freeText              bool     // what follows the nodes is not parsed
 }
 
-// verbs are in the order in which ibsim tries them, which decides what a prefix means.
+// A prefix means the first of the verbs that begins with it.
 var verbs = []verb{
 	{name: "Dump", form: `["node"]`, help: "show the ports and tables of one node, or of all", mostNodes: 1},
 	{name: "Route", form: "FROM-LID TO-LID", help: "follow the forwarding tables", leastNumbers: 2, limits: []uint64{math.MaxUint16, math.MaxUint16}},

@@ -25,7 +25,7 @@ func (r *runner) dump() error {
 		info := r.cluster.Fabric().Node(n).ViewInfo(0)
 		_, err := fmt.Fprintf(r.out, "\n%s %d %q\tnodeguid %x\tsysimgguid %x\n", kinds[n.Type], info.NumPorts, n.ID, uint64(info.NodeGUID), uint64(info.SystemGUID))
 		if err != nil {
-			return nil //nolint:nilerr // the reader has left, and there is nobody to tell
+			return nil // the reader has left, and there is nobody to tell
 		}
 		if n.Type == ib.Switch {
 			r.dumpSwitch(n)

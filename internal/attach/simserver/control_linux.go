@@ -25,8 +25,11 @@ func (s *Server) handle(b []byte, from ibsim.Sender) (ibsim.Control, bool) {
 	defer s.mu.Unlock()
 	var err error
 	switch c := s.sender(r.Slot, from); {
-	case from.UID != s.uid && from.UID != 0: // an abstract socket has no mode to keep anyone out
-		err = fmt.Errorf("user %d is neither the cluster's owner nor root", from.UID)
+	case !s.admits(from):
+		// Said once, so that another user cannot fill the log.
+		if r.Op = ibsim.OpFailed; from.UID != s.stranger {
+			s.stranger, err = from.UID, fmt.Errorf("user %d is neither the cluster's owner nor root", from.UID)
+		}
 	case r.Op == ibsim.OpConnect:
 		err = s.connect(&r, from)
 	case r.Op == ibsim.OpDisconnect:
@@ -47,6 +50,9 @@ func (s *Server) handle(b []byte, from ibsim.Sender) (ibsim.Control, bool) {
 	}
 	return r, true
 }
+
+// admits stands in for the file mode that an abstract socket lacks.
+func (s *Server) admits(from ibsim.Sender) bool { return from.UID == s.uid || from.UID == 0 }
 
 // sender returns the client in a slot, if that is who sent the request.
 func (s *Server) sender(slot uint32, from ibsim.Sender) *client {

@@ -40,8 +40,9 @@ type Server struct {
 	verbosity      atomic.Int64
 	readers        readers // the control goroutine's
 
-	mu      sync.Mutex // held throughout each control request
-	clients []*client  // by slot; nil where one is free
+	mu       sync.Mutex // held throughout each control request
+	clients  []*client  // by slot; nil where one is free
+	stranger int        // the user who was last refused
 }
 
 // Start serves until Close.
@@ -104,11 +105,12 @@ func (s *Server) serve() {
 			s.log.Error("the control socket failed", "error", err)
 			return
 		}
-		if !s.readers.keepsUp(from.Name, s.control.Unread()) {
+		unread := s.control.Unread()
+		if !s.readers.keepsUp(from.Name, unread) || !s.admits(from) && unread >= crowded {
 			continue
 		}
 		if reply, ok := s.handle(b[:n], from); ok && s.control.SendTo(reply.Bytes(), from.Name) == nil {
-			s.readers.replied(from.Name, s.control.Unread())
+			s.readers.replied(from.Name, unread, s.control.Unread())
 		}
 	}
 }
