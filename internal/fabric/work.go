@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ibex-fabric/ibex/internal/fifo"
@@ -18,6 +19,7 @@ type Work struct {
 	queue fifo.Queue[flight]
 	spare [][]byte
 	now   time.Time // zero until someone asks
+	runs  atomic.Uint64
 }
 
 // A flight is a packet that is about to leave an end port.
@@ -56,6 +58,19 @@ func (w *Work) Now() time.Time {
 	return w.now
 }
 
+// A Ticket tells any goroutine whether the packets of a work list are still on
+// their way. They have no bound on their lifetime, as their goroutine may be kept waiting.
+type Ticket struct {
+	work *Work
+	run  uint64
+}
+
+// Ticket returns one for all that is sent on w.
+func (w *Work) Ticket() Ticket { return Ticket{w, w.runs.Load()} }
+
+// Travelling reports whether Run has yet to return.
+func (t Ticket) Travelling() bool { return t.work.runs.Load() == t.run }
+
 func (w *Work) recycle(buf []byte) {
 	if len(w.spare) < maxSpareBuffers {
 		w.spare = append(w.spare, buf[:0])
@@ -75,5 +90,6 @@ func (w *Work) Run() {
 		}
 	}
 	w.now = time.Time{}
+	w.runs.Add(1)
 	works.Put(w)
 }

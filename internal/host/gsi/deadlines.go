@@ -68,15 +68,31 @@ func (s *Service) expire() {
 	}
 	defer s.object.Leave()
 	w := fabric.NewWork()
-	defer w.Run()
+	entered := s.expireDue(w)
+	w.Run()
+	for _, p := range entered {
+		p.object.Leave()
+	}
+}
+
+// expireDue enters the port of each task, so that no retry is still on its way
+// once its port has been closed.
+func (s *Service) expireDue(w *fabric.Work) (entered []*Port) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d, now := &s.deadlines, time.Now()
 	for len(d.heap) > 0 && !d.heap[0].timing().due.After(now) {
-		d.heap[0].expire(s, w, now)
+		t := d.heap[0]
+		if p := t.timing().agent.port; p.object.Enter() == nil {
+			entered = append(entered, p)
+			t.expire(s, w, now)
+		} else {
+			t.cancel(s)
+		}
 	}
 	d.armed = time.Time{}
 	d.arm()
+	return entered
 }
 
 type taskHeap []task

@@ -3,14 +3,17 @@ package gsi_test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/gsi"
+	"github.com/ibex-fabric/ibex/internal/packet"
 	"github.com/ibex-fabric/ibex/internal/testenv"
 	"github.com/ibex-fabric/ibex/mad"
 	"github.com/ibex-fabric/ibex/topology"
@@ -140,6 +143,40 @@ func TestARequestIsRetriedAndCompletesOnce(t *testing.T) {
 		if got := client.waiting(); len(got) != 0 {
 			p.Fatalf("a doubled reply passed for that of a newer request: %+v", got[0])
 		}
+	})
+}
+
+// A slowDriver keeps the goroutine that brings it a packet waiting.
+type slowDriver struct {
+	arrivals atomic.Int32
+	release  chan struct{}
+}
+
+func (d *slowDriver) Receive(*fabric.Work, fabric.Arrival, packet.Packet) {
+	if d.arrivals.Add(1) == 2 {
+		<-d.release
+	}
+}
+
+func TestATryThatIsStillOnItsWayIsNeitherGivenUpNorOutlivesClose(t *testing.T) {
+	inPair(t, func(p pair) {
+		driver := &slowDriver{release: make(chan struct{})}
+		node := p.cluster.Fabric().Node(must(p.cluster.Names().Node("spine2")))
+		node.Attach(driver)
+		client := p.open(p.a, false)
+		m := request(end{address: mad.Address{LID: node.ViewPort(0).Info.LID, QP: ib.QP1}}, 1, mad.Size)
+		m.Retries = 5
+		p.ok(client.Send(m))
+		time.Sleep(time.Minute)
+		if got := client.waiting(); len(got) != 0 || driver.arrivals.Load() != 2 {
+			p.Errorf("while the second try was held up: %d tries, and %+v", driver.arrivals.Load(), got)
+		}
+		var closed atomic.Bool
+		go func() { closed.Store(client.Close() == nil) }()
+		if synctest.Wait(); closed.Load() {
+			p.Error("Close did not wait for it")
+		}
+		close(driver.release)
 	})
 }
 

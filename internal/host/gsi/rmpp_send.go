@@ -143,7 +143,7 @@ func (out *send) advance(s *Service, w *fabric.Work, in *arrival, ack mad.RMPPHe
 	t.window = max(t.window, ack.Length)
 	switch {
 	case !t.done():
-		_ = out.sendWindow(s, w) // what cannot be sent is lost, and retried
+		_ = out.transmit(s, w) // what cannot be sent is lost, and retried
 	case out.isRequest:
 		// Acknowledging the last acknowledgement opens the window for the response.
 		s.control(w, in, mad.RMPPHeader{Type: mad.RMPPAck, Length: 1})

@@ -19,6 +19,7 @@ type send struct {
 	timeout time.Duration
 	retries int // for each step
 	retried int
+	ticket  fabric.Ticket // of the last packet sent
 
 	isRequest bool // it is in the service's requests
 	transfer  transfer
@@ -130,7 +131,7 @@ func (s *Service) recycle(out *send) {
 }
 
 func (out *send) transmit(s *Service, w *fabric.Work) error {
-	if out.transfer.active() {
+	if out.ticket = w.Ticket(); out.transfer.active() {
 		return out.sendWindow(s, w)
 	}
 	return s.transmit(w, out.agent.QP, &out.to, out.data)
@@ -145,6 +146,12 @@ func (out *send) patience() time.Duration {
 }
 
 func (out *send) expire(s *Service, w *fabric.Work, now time.Time) {
+	// A try that is still on its way is not lost. If it were given up, it could
+	// arrive after what its client sends next, and undo that.
+	if out.ticket.Travelling() {
+		s.deadlines.move(out, now.Add(out.patience()))
+		return
+	}
 	if out.retried++; out.retried > out.retries {
 		out.fail(s, now)
 		return
