@@ -42,7 +42,8 @@ func (p *port) Send(m *mad.Message) error {
 		h.Timeout = m.Timeout
 	}
 	// A long message outgrows p.out, and its copy is not kept.
-	b := append(p.out[:umadabi.HeaderSize], m.Data...)
+	b := p.out[:umadabi.HeaderSize]
+	b = append(b, m.Data...)
 	h.Encode(b[:umadabi.HeaderSize])
 	if err := p.write(b); err != nil {
 		return p.failure("send", err, sendRefusals)
