@@ -17,6 +17,7 @@ import (
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/internal/smtest"
 	"github.com/ibex-fabric/ibex/mad"
 )
@@ -129,15 +130,24 @@ func TestCables(t *testing.T) {
 	})
 }
 
-func TestAddresses(t *testing.T) {
-	withCluster(t, func(r rig) {
+func TestBaselidWithNoManagerLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bare := smtest.Start(t, smtest.Load(t, net))
+		smtest.Check(t, bare.Up(bare.Open("left"), sm.Config{}).Close())
+		r := rig{bare.Cluster, t}
 		from := r.port("a:1").Info.LID
 		r.do(`Baselid "b"[1] 0x40 1`)
 		r.wantIn(r.do(`dump "b"`), "Ca 1 \"b\"", "[1]\t\"right\"[1]\t lid 64 lmc 1 ", "Active/LinkUp", "dumped 1 nodes")
 		r.wantIn(r.do("d"), "portchange 1", "Forwarding table 0-", "dumped 4 nodes")
 		_, err := r.try(fmt.Sprintf("Route %d 65", from))
 		r.wantIn(fmt.Sprint(err), `ends at "left": its entry for LID 65 is 255`)
-		r.settle() // the manager's next sweep finds it
+	})
+}
+
+func TestAddresses(t *testing.T) {
+	withCluster(t, func(r rig) {
+		r.do(`Baselid "b"[1] 0x40 1`)
+		r.wantLinks(4, 4)
 
 		r.do(`Clear "b"`)
 		if p := r.port("b:1"); p.Info.LID != 0 || p.Info.SMLID != 0 || p.Info.State != ib.PortDown {

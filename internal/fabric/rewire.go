@@ -81,14 +81,17 @@ func (p *port) readdress(change func(*mad.PortInfo)) {
 	}
 }
 
-// SetLID changes an end port's LIDs behind its manager's back. No trap is sent,
-// but the nearest switch shows a change to the manager's next sweep.
+// SetLID changes an end port's LIDs behind its manager's back. The port sends a
+// trap from its new LID, and the nearest switch shows a change, as on ibsim.
 func (n *Node) SetLID(number uint8, lid ib.LID, lmc uint8) {
+	w := NewWork()
+	defer w.Run()
 	n.fabric.links.Lock()
 	defer n.fabric.links.Unlock()
 	p := &n.ports[number]
 	n.mu.Lock()
 	p.readdress(func(info *mad.PortInfo) { info.LID, info.LMC = lid, lmc })
+	p.raiseLocalChange(w, false)
 	isDown := p.info.State == ib.PortDown
 	n.mu.Unlock()
 	if edge := p.edgeSwitch(); !isDown && edge != nil && edge.sw != nil {
