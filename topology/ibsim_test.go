@@ -1,73 +1,25 @@
 package topology_test
 
 import (
-	"bufio"
-	"context"
-	"crypto/rand"
-	"errors"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/ibex-fabric/ibex/ib"
-	"github.com/ibex-fabric/ibex/internal/testenv"
+	"github.com/ibex-fabric/ibex/internal/simtest"
 	"github.com/ibex-fabric/ibex/topology"
 )
 
 // simulate loads text into ibsim, and returns a function that runs ibnetdiscover on it.
 func simulate(t *testing.T, text string) func(flags ...string) *topology.Topology {
 	t.Helper()
-	ibsim, ibnetdiscover := testenv.Program(t, "ibsim"), testenv.Program(t, "ibnetdiscover")
-	libraries, _ := filepath.Glob("/usr/lib/*/umad2sim/libumad2sim.so")
-	if len(libraries) == 0 {
-		testenv.Need(t, errors.New("not installed"), "libumad2sim")
-	}
-	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "net"), []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	env := append(os.Environ(), "IBSIM_SOCKNAME="+rand.Text())
-	sim := exec.CommandContext(ctx, ibsim, "-s", "-n", "net")
-	sim.Dir, sim.Env = dir, env
-	out, err := sim.StdoutPipe()
-	if err == nil {
-		sim.Stderr = sim.Stdout
-		err = sim.Start()
-	}
-	t.Cleanup(func() {
-		cancel()
-		_ = sim.Wait() // it was killed
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	awaitReady(t, out)
+	sim := simtest.Start(t, text)
 	return func(flags ...string) *topology.Topology {
 		t.Helper()
-		cmd := exec.CommandContext(ctx, ibnetdiscover, flags...)
-		cmd.Dir, cmd.Env = dir, append([]string{"LD_PRELOAD=" + libraries[0]}, env...)
-		text, err := cmd.CombinedOutput()
+		text, err := simtest.Command(t, sim.Name, "", "ibnetdiscover", flags...).CombinedOutput()
 		if err != nil {
 			t.Fatalf("ibnetdiscover: %v\n%s", err, text)
 		}
 		return parse(t, string(text))
 	}
-}
-
-func awaitReady(t *testing.T, out io.Reader) {
-	t.Helper()
-	var log strings.Builder
-	for lines := bufio.NewScanner(io.TeeReader(out, &log)); lines.Scan(); {
-		if strings.Contains(lines.Text(), "simulator ready") {
-			return
-		}
-	}
-	t.Fatalf("ibsim refused the file:\n%s", log.String())
 }
 
 func TestThroughIbsimAndBack(t *testing.T) {

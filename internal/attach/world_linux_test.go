@@ -49,14 +49,7 @@ func fails(t testing.TB, err, want error) {
 	}
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for start := time.Now(); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Since(start) > hang {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
+var eventually = testenv.Eventually
 
 var available = sync.OnceValue(attach.Available)
 

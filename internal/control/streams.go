@@ -12,6 +12,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/attach"
 	"github.com/ibex-fabric/ibex/internal/event"
+	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/internal/logs"
 )
 
@@ -26,10 +27,8 @@ func (s *Server) events(w http.ResponseWriter, r *http.Request) {
 	defer sub.Close()
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	encoder, response := json.NewEncoder(w), http.NewResponseController(w)
-	now, cancel := context.WithCancel(context.Background())
-	cancel()
 	for {
-		e, err := sub.Next(now)
+		e, err := sub.Next(life.NoWait)
 		if errors.Is(err, context.Canceled) && response.Flush() == nil {
 			e, err = sub.Next(r.Context())
 		}

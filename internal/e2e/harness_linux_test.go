@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -19,8 +18,9 @@ import (
 	"github.com/ibex-fabric/ibex/internal/testenv"
 )
 
-// patience is how long anything may take before it counts as hung.
-const patience = 2 * time.Minute
+const patience = testenv.Patience
+
+var eventually = testenv.Eventually
 
 // binary is the ibex under test. It has the race detector if the tests do.
 var binary string
@@ -163,18 +163,6 @@ func (p *process) awaitOutput(text string, times int) {
 }
 
 func tail(text string) string { return text[max(0, len(text)-4000):] }
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	for pause := time.Millisecond; !holds(); pause = min(2*pause, 50*time.Millisecond) {
-		if ctx.Err() != nil {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-		time.Sleep(pause)
-	}
-}
 
 // startIbex starts the binary with no cluster to talk to.
 func startIbex(t *testing.T, args ...string) *process {

@@ -1,6 +1,7 @@
 package stress
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/event"
 	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/life"
 )
 
 // endPorts returns how many the subnet should have now.
@@ -121,8 +123,8 @@ var mayFollow = map[event.Kind]string{
 // check reads what has happened, which must have left every device active.
 func (c *eventCheck) check(devices []string) error {
 	for {
-		e, err := c.subscription.Next(over)
-		if errors.Is(err, over.Err()) {
+		e, err := c.subscription.Next(life.NoWait)
+		if errors.Is(err, context.Canceled) {
 			break
 		}
 		if err == nil {

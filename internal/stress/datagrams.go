@@ -2,6 +2,7 @@ package stress
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/access"
 	"github.com/ibex-fabric/ibex/internal/host/hca"
+	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -79,9 +81,9 @@ func (e *endpoint) pass(to *endpoint, payload []byte) error {
 	if err != nil {
 		return fmt.Errorf("send a datagram: %w", err)
 	}
-	c, err := to.cq.Wait(over)
+	c, err := to.cq.Wait(life.NoWait)
 	switch {
-	case errors.Is(err, over.Err()):
+	case errors.Is(err, context.Canceled):
 		return errDatagramLost
 	case err != nil:
 		return fmt.Errorf("wait for a datagram: %w", err)

@@ -7,6 +7,7 @@ import (
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -51,7 +52,7 @@ func echo(port mad.Port) {
 	var batch [4 * window]mad.Message
 	for port.Receive(context.Background(), &batch[0]) == nil {
 		count := 1
-		for count < len(batch) && port.Receive(over, &batch[count]) == nil {
+		for count < len(batch) && port.Receive(life.NoWait, &batch[count]) == nil {
 			count++
 		}
 		dawdle(5)

@@ -6,11 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/gsi"
+	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -144,7 +144,8 @@ func (q *requester) complete(e exposure) error {
 	switch {
 	case err == nil:
 		return q.judge(k, tid)
-	case e.mayLose(k) && (errors.Is(err, mad.ErrTimeout) || k == tableQuery && e == managerless):
+	// An SA is busy for a port that its last sweep did not find, and a port whose manager has gone refuses.
+	case e.mayLose(k) && (errors.Is(err, mad.ErrTimeout) || k == tableQuery && (e == managerless || errors.Is(err, mad.StatusBusy))):
 		return nil
 	}
 	return fmt.Errorf("%v was lost: %w", k, err)
@@ -180,18 +181,11 @@ func (q *requester) drain(e exposure) error {
 			return err
 		}
 	}
-	if err := q.port.Receive(over, &q.in); !errors.Is(err, over.Err()) {
+	if err := q.port.Receive(life.NoWait, &q.in); !errors.Is(err, context.Canceled) {
 		return cmp.Or(err, errors.New("a request completed twice"))
 	}
 	return nil
 }
-
-// over is a context that has ended, for calls that are not to wait.
-var over = func() context.Context {
-	ctx, cancel := context.WithDeadline(context.Background(), time.Time{})
-	cancel()
-	return ctx
-}()
 
 func (q *requester) probe(endPorts int) (err error) {
 	if q.self, err = q.port.Identify(); err != nil {

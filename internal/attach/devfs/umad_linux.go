@@ -1,7 +1,6 @@
 package devfs
 
 import (
-	"context"
 	"errors"
 	"sync"
 	"time"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/attach/fuse"
 	"github.com/ibex-fabric/ibex/internal/host/gsi"
+	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/internal/umadabi"
 	"github.com/ibex-fabric/ibex/mad"
 )
@@ -74,19 +74,12 @@ func (f *umad) Close() {
 	f.port.Close()
 }
 
-// now is a context that is done, with which Receive does not wait.
-var now = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
-
 // fetch makes head the oldest message, or fails with EAGAIN or, after a removal, EIO.
 func (f *umad) fetch() error {
 	if f.held {
 		return f.alive()
 	}
-	switch err := f.port.Receive(now, &f.head); {
+	switch err := f.port.Receive(life.NoWait, &f.head); {
 	case err == nil:
 		f.held = true
 		return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/ibsim"
+	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -139,20 +140,13 @@ func (c *client) sendOnLane(m *mad.Message) error {
 	return mad.ErrBacklog
 }
 
-// polling makes Receive return what is waiting, and not wait.
-var polling = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
-
 // pump passes what the host has for the client to its socket, and says how much that was.
 func (c *client) pump() (count int) {
 	defer c.line.Flush()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for ; ; count++ {
-		if err := c.port.Receive(polling, &c.in); err != nil {
+		if err := c.port.Receive(life.NoWait, &c.in); err != nil {
 			if !errors.Is(err, context.Canceled) {
 				c.ended(err)
 			}
