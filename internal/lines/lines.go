@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strconv"
 	"strings"
 
@@ -22,26 +23,31 @@ const (
 // Each calls parse with every line that is not blank or a comment, trimmed, and
 // its number. An error gets the file's name and that number.
 func Each(name string, r io.Reader, parse func(number int, line string) error) error {
-	return scan(name, r, parse, func(err error) error { return err })
+	return scan(name, r, maxFileBytes, parse, func(err error) error { return err })
+}
+
+// Stream is [Each] for a file of any size, of which parse keeps a bounded part.
+func Stream(name string, r io.Reader, parse func(number int, line string) error) error {
+	return scan(name, r, math.MaxInt, parse, func(err error) error { return err })
 }
 
 // Salvage is [Each] for a file of which a part is better than nothing: it reports
 // each error, and goes on if it can.
 func Salvage(name string, r io.Reader, parse func(number int, line string) error, report func(error)) {
-	if err := scan(name, r, parse, func(err error) error { report(err); return nil }); err != nil {
+	if err := scan(name, r, maxFileBytes, parse, func(err error) error { report(err); return nil }); err != nil {
 		report(err)
 	}
 }
 
-func scan(name string, r io.Reader, parse func(int, string) error, bad func(error) error) error {
+func scan(name string, r io.Reader, maxBytes int, parse func(int, string) error, bad func(error) error) error {
 	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
 	lines.Buffer(nil, maxLineBytes)
 	number, size := 1, 0
 	for ; lines.Scan(); number++ {
 		var err error
 		switch line := strings.TrimSpace(lines.Text()); {
-		case size > maxFileBytes:
-			return fmt.Errorf("%s:%d: the file is larger than the limit of %d MiB", name, number, maxFileBytes>>20)
+		case size > maxBytes:
+			return fmt.Errorf("%s:%d: the file is larger than the limit of %d MiB", name, number, maxBytes>>20)
 		case strings.Contains(line, "\r"):
 			err = errors.New("a carriage return inside the line: save the file with LF or CRLF line ends")
 		case line != "" && line[0] != '#':

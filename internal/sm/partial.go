@@ -171,6 +171,16 @@ func (s *sweep) hasDefected(n *walk.Node) bool {
 	return manager != 0 && manager != s.base.LID(s.base.Local)
 }
 
+// isUntouched reports whether p is as an earlier sweep left it. What that could
+// not set, because the agent ignores it, is not tried again.
+func (s *sweep) isUntouched(p *walk.Port) bool {
+	if !p.Node.Unasked || p.End() != p {
+		return p.Node.Unasked
+	}
+	info := s.net.Info(p)
+	return s.net.PortByLID(info.LID) == p && s.net.PortByLID(info.SMLID) == s.net.Local.End()
+}
+
 // verifyLocally has the switches that had changes checked once more, as their
 // traps may have had no route meanwhile.
 func (s *sweep) verifyLocally() error {

@@ -16,7 +16,7 @@ func (s *sweep) configurePorts() error {
 	var rekeyed, rest []*walk.Port
 	for p := range s.net.Ports {
 		switch have := s.net.Info(p); {
-		case !s.isManaged(p):
+		case !s.isManaged(p) || s.isUntouched(p):
 		case p.End() == p && have.MKey != s.cfg.MKey:
 			rekeyed = append(rekeyed, p)
 		case have.State == ib.PortArmed || s.owed[p.GUID] || s.wantedPort(p) != *have || s.activePort(p) != *have:

@@ -42,7 +42,7 @@ type Node struct {
 	Switch      mad.SwitchInfo
 	// Cleared says that the walk cleared the switch's PortStateChange.
 	Cleared bool
-	// Unasked says that a revisit took the switch over without a request.
+	// Unasked says that a revisit took the node over without a request.
 	Unasked bool
 	// Ports is indexed by port number. Only a switch uses Ports[0].
 	Ports []Port

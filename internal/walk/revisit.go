@@ -34,6 +34,7 @@ type revisit struct {
 	pending  []*Node        // switches that may have to be asked
 	due      map[*Node]bool // their ports must be read
 	read     map[*Node]bool // their ports have been
+	relinked map[*Node]bool // one of their ports has changed its state
 	reads    int            // how many more known switches may be
 	changed  bool
 	recabled bool // since the routes were last worked out
@@ -49,8 +50,8 @@ func Revisit(window *smp.Window, run func() error, old *Fabric, leads Leads) (*F
 	if !old.CanRevisit() {
 		return nil, fmt.Errorf("%w: it had problems", ErrWalkAgain)
 	}
-	v := &revisit{walker: newWalker(window, Options{ClearChanges: true}), due: map[*Node]bool{}, read: map[*Node]bool{}}
-	v.again = v
+	v := &revisit{walker: newWalker(window, Options{ClearChanges: true})}
+	v.again, v.due, v.read, v.relinked = v, map[*Node]bool{}, map[*Node]bool{}, map[*Node]bool{}
 	v.copyFrom(old)
 	ends := v.follow(leads)
 	v.Ask(window, v.Local, &smp.Op{Method: mad.MethodGet, Attr: mad.AttrPortInfo, Done: v.gotLocal}, uint32(v.Local.Number))
@@ -59,7 +60,7 @@ func Revisit(window *smp.Window, run func() error, old *Fabric, leads Leads) (*F
 			return nil, err
 		}
 	}
-	v.askEnds(ends)
+	v.askEnds(append(ends, v.unexplained()...))
 	if err := v.round(run); err != nil {
 		return nil, err
 	}
@@ -171,9 +172,23 @@ func (v *revisit) askNearest() (asked bool) {
 	return len(nearest) > 0
 }
 
+// unexplained returns the adapters' ports on each switch that flagged a change
+// although its links are as they were. That is how ibsim tells of a new LID.
+func (v *revisit) unexplained() (ends []*Port) {
+	for _, n := range v.Nodes {
+		for i := 0; n.Cleared && !v.relinked[n] && i < len(n.Ports); i++ {
+			if far := n.Ports[i].Peer; far != nil && !far.Node.IsSwitch() && far.Node.Unasked {
+				ends = append(ends, far)
+			}
+		}
+	}
+	return ends
+}
+
 func (v *revisit) askEnds(ends []*Port) {
 	for _, p := range ends {
 		if p == v.Local || p.Peer != nil && p.Peer.Node.Index != unreached {
+			p.Node.Unasked = false
 			v.Ask(v.window, p, &v.getPort, uint32(p.Number))
 			v.Ask(v.window, p, &v.getDescription, 0)
 		}
@@ -248,6 +263,7 @@ func (v *revisit) reread(p *Port, data []byte) {
 	now := v.Info(p)
 	was.LocalPort = now.LocalPort // it tells only which way the request came
 	v.changed = v.changed || was != *now
+	v.relinked[p.Node] = v.relinked[p.Node] || now.State != was.State
 	if p.End() == p || p.Peer != nil && now.State == ib.PortActive {
 		return
 	}

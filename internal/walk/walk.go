@@ -242,7 +242,7 @@ func (w *walker) gotNeighbor(r smp.Request, data []byte, err error) {
 		routeThrough(p, n)
 	}
 	if w.again != nil { // a host that was away may be back under another name
-		n.Info, known = info, false
+		n.Info, n.Unasked, known = info, false, false
 	}
 	w.enter(far, &info, !known)
 }

@@ -26,7 +26,7 @@ type Dump struct {
 //	0x0002 013 # Channel Adapter portguid 0x0002c90300000011: 'node1 mlx5_0'
 func ParseDump(name string, r io.Reader) (*Dump, error) {
 	p := dumpParser{Dump: &Dump{switches: map[ib.GUID][]uint8{}, owners: map[ib.LID]ib.GUID{}}}
-	if err := eachLine(name, r, p.line); err != nil {
+	if err := eachPlainLine(name, r, p.line); err != nil {
 		return nil, err
 	}
 	if len(p.switches) == 0 {

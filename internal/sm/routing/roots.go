@@ -12,7 +12,7 @@ import (
 // after it perhaps a name or a comment. Errors begin with name and the line.
 func ParseRoots(name string, r io.Reader) ([]ib.GUID, error) {
 	var roots []ib.GUID
-	err := eachLine(name, r, func(line string) error {
+	err := eachPlainLine(name, r, func(line string) error {
 		line, _, _ = strings.Cut(line, "#")
 		words := strings.Fields(strings.NewReplacer(",", " ", ";", " ", `"`, " ").Replace(line))
 		for i, word := range words {

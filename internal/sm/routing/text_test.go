@@ -65,7 +65,7 @@ func TestParseRoots(t *testing.T) {
 		"0x1 0x2g":                      `f:1: "0x2g" is not a GUID`,
 		"0x1\n,\n0\n":                   "f:3: ",
 		"0x1\r0x2\r":                    "f:1: a carriage return",
-		"\n" + strings.Repeat("1", 1e5): "f:2: the line is longer",
+		"\n" + strings.Repeat("1", 5e6): "f:2: the line is longer",
 	} {
 		_, err := ParseRoots("f", strings.NewReader(text))
 		wantRefusal(t, text, err, says)

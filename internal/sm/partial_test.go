@@ -1,0 +1,380 @@
+package sm_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/sm"
+	"github.com/ibex-fabric/ibex/internal/sm/multicast"
+	"github.com/ibex-fabric/ibex/internal/sm/routing"
+	"github.com/ibex-fabric/ibex/internal/smtest"
+	"github.com/ibex-fabric/ibex/mad"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+const tree8 = "fattree:radix=8,levels=3"
+
+// A running subnet has its manager on the first switch.
+type running struct {
+	*smtest.Rig
+	t    *testing.T
+	home *topology.Node
+	port *smtest.Tap
+	m    *sm.Manager
+}
+
+func onRunning(t *testing.T, spec string, cfg sm.Config, test func(*testing.T, *running)) {
+	t.Helper()
+	onCluster(t, spec, func(t *testing.T, rig *smtest.Rig) {
+		r := &running{Rig: rig, t: t, home: rig.Topology.Nodes[0]}
+		r.port = rig.Open(r.home.ID)
+		r.m = rig.Up(r.port, cfg)
+		test(t, r)
+	})
+}
+
+func (r *running) link(port string, up bool) {
+	r.t.Helper()
+	smtest.Check(r.t, r.SetLink(port, up))
+	settle(r.t, r.Rig, r.m, time.Minute)
+}
+
+func (r *running) actual() *actual { return actualFrom(r.Rig, r.home) }
+
+func (r *running) ref(port string) topology.PortRef { return smtest.Must(r.Names().Port(port))(r.t) }
+
+func (r *running) wantSweeps(heavy, partial int) {
+	r.t.Helper()
+	if s := r.m.Status(); s.Sweeps-s.Partial != heavy || s.Partial != partial {
+		r.t.Errorf("%d heavy and %d partial sweeps, want %d and %d", s.Sweeps-s.Partial, s.Partial, heavy, partial)
+	}
+}
+
+// agreesWithAHeavySweep fails if reading the whole fabric brings anything to light.
+func (r *running) agreesWithAHeavySweep(c *mad.Client) {
+	r.t.Helper()
+	smtest.Check(r.t, errors.Join(r.actual().verdict(r.t).Err(), r.m.Status().Err))
+	before, sent := recordsOf(r.t, c), recordOf(r.port)
+	r.m.Sweep()
+	smtest.Check(r.t, r.m.WaitIdle(r.t.Context()))
+	if sets := sent.take(mad.MethodSet); len(sets) > 0 {
+		r.t.Errorf("a heavy sweep had to write %v", countByAttribute(sets))
+	}
+	if after := recordsOf(r.t, c); !slices.Equal(before, after) {
+		r.t.Fatalf("a heavy sweep changed the SA's records:\n%s", cmp.Diff(before, after))
+	}
+}
+
+// forbidLoops follows the tables before each write to them, and so after the one before.
+func (r *running) forbidLoops() {
+	r.port.OnSend(func(d mad.Datagram) {
+		if d.Method() != mad.MethodSet || d.AttrID() != mad.AttrLinearForwardingTable {
+			return
+		}
+		if loops := r.actual().verdict(r.t).Looping; loops.Routes > 0 {
+			r.t.Errorf("between two writes, routes go in a circle: %+v", loops)
+		}
+	})
+}
+
+func TestACutCostsFewSMPsNearIt(t *testing.T) {
+	for _, cable := range []string{"leaf32:5", "leaf1:5", "spine1:5", "leaf20:1"} {
+		onRunning(t, tree8, sm.Config{}, func(t *testing.T, r *running) {
+			sent, start := recordOf(r.port), time.Now()
+			r.link(cable, false)
+			asked, gets := map[string]bool{}, sent.take(mad.MethodGet)
+			for _, d := range gets {
+				if d.AttrID() == mad.AttrPortInfo && d.Modifier() != 0 {
+					asked[fmt.Sprint(smtest.Path(d))] = true
+				}
+			}
+			// Two switches of nine ports are read, and those on the way to them asked twice.
+			if len(asked) > 2 || len(gets) > 2*10+2*10 || time.Since(start) > timeout/8 {
+				t.Errorf("%s: read the ports of %v, with %v, in %v", cable, asked, countByAttribute(gets), time.Since(start))
+			}
+			r.wantSweeps(1, 1)
+		})
+	}
+}
+
+// All that the manager hears is from the switch whose directed route crossed the cable.
+func TestARouteOverALostCableIsMendedWithoutATimeout(t *testing.T) {
+	onRunning(t, "", sm.Config{}, func(t *testing.T, r *running) {
+		far := r.Fabric().Node(r.ref("leaf3:1").Node).ViewPort(0).Info.LID
+		r.port.OnReceive(func(d mad.Datagram) { smtest.Edit(d, func(n *mad.Notice) { n.IssuerLID = far }) })
+		smtest.Check(t, r.SetLink("spine1:3", false))
+		time.Sleep(timeout / 8)
+		smtest.Check(t, r.actual().verdict(t).Err())
+		r.wantSweeps(1, 1)
+	})
+}
+
+func TestGoodEntriesStayAndAMendedCableIsUsedAgain(t *testing.T) {
+	onRunning(t, tree8, sm.Config{}, func(t *testing.T, r *running) {
+		const cable = "leaf32:5"
+		at, before := r.ref(cable), r.actual()
+		// A route is bad if it crossed the cable: so are those that it led to.
+		uses := func(n *topology.Node, lid int) bool {
+			hops, err := r.Fabric().Node(n).Trace(0, ib.LID(lid))
+			return err != nil || slices.ContainsFunc(hops, func(h fabric.Hop) bool { return h.Out == at || h.In == at })
+		}
+		good := map[*topology.Node][]uint8{}
+		for i, n := range before.nodes {
+			good[n] = slices.Clone(before.tables[i])
+			for lid := range good[n] {
+				if uses(n, lid) {
+					good[n][lid] = mad.NoRoute
+				}
+			}
+		}
+		r.link(cable, false)
+		after := r.actual()
+		for i, n := range after.nodes {
+			for lid, port := range good[n] {
+				if port != mad.NoRoute && after.tables[i][lid] != port {
+					t.Fatalf("%s: the good entry for LID %d went from %d to %d", n.Description, lid, port, after.tables[i][lid])
+				}
+			}
+		}
+		r.link(cable, true)
+		if was, is := before.load(t, at), r.actual().load(t, at); is != was || is == 0 {
+			t.Errorf("the cable had %d routes, and has %d", was, is)
+		}
+		r.wantSweeps(1, 2)
+	})
+}
+
+func TestAdoptsSoundRoutesThatItWouldNotHaveChosen(t *testing.T) {
+	onRunning(t, tree8, sm.Config{Routing: routing.Options{Engines: []routing.Engine{routing.UpDown}}}, func(t *testing.T, r *running) {
+		smtest.Check(t, r.m.Close())
+		found := r.actual().tables
+		r.m = r.Up(r.Open(r.home.ID), sm.Config{})
+		if !cmp.Equal(found, r.actual().tables) {
+			t.Error("the routes were changed")
+		}
+		reconfigure(t, r.Rig, r.m, sm.Config{Routing: routing.Options{Engines: []routing.Engine{routing.Auto}}})
+		if cmp.Equal(found, r.actual().tables) {
+			t.Error("the routes stayed when the engine was changed")
+		}
+	})
+}
+
+func TestNoPacketCirclesBetweenTwoWrites(t *testing.T) {
+	for _, spec := range []string{"torus:8", "torus:4x4", "random:switches=16,degree=3,per-switch=1"} {
+		onRunning(t, spec, sm.Config{}, func(t *testing.T, r *running) {
+			r.forbidLoops()
+			for _, n := range r.actual().nodes {
+				cable := fmt.Sprint(n.ID, ":", slices.IndexFunc(n.Ports, func(p topology.Port) bool { return p.Peer != nil && p.Peer.Type == ib.Switch }))
+				r.link(cable, false)
+				r.link(cable, true)
+			}
+		})
+	}
+}
+
+// strike causes or mends a fault at random, sparing the manager's switch.
+func (r *running) strike(random *rand.Rand) {
+	r.t.Helper()
+	n, on := r.Topology.Nodes[1+random.IntN(len(r.Topology.Nodes)-1)], random.IntN(3) > 0
+	switch kind := random.IntN(4); {
+	case kind > 1:
+		if number := 1 + random.IntN(len(n.Ports)-1); n.Ports[number].Peer != nil {
+			smtest.Check(r.t, r.SetLink(fmt.Sprint(n.ID, ":", number), on && kind == 2))
+			smtest.Check(r.t, r.SetLink(fmt.Sprint(n.ID, ":", number), on))
+		}
+	case n.Type == ib.Switch:
+		smtest.Check(r.t, r.SetSwitch(r.t.Context(), n.ID, false))
+		smtest.Check(r.t, r.SetSwitch(r.t.Context(), n.ID, on || kind == 0))
+	default:
+		smtest.Check(r.t, r.ChangeHost(r.t.Context(), host.Reboot, n.ID, false))
+	}
+}
+
+func TestPartialSweepsEndAsAHeavyOneWould(t *testing.T) {
+	specs := []string{"", "fattree:radix=4,levels=3", "torus:3x4", "random:switches=12,degree=3,per-switch=2"}
+	var sweeps, partial int
+	for seed := range max(4, 24/stride()) {
+		cfg := sm.Config{}
+		if seed%3 == 2 {
+			cfg = fullConfig(t)
+		}
+		onRunning(t, specs[seed%len(specs)], cfg, func(t *testing.T, r *running) {
+			random, c := rand.New(rand.NewPCG(uint64(seed), 2)), r.Client(r.home.ID)
+			c.SMKey = 1
+			for range 8 {
+				before := r.m.Status()
+				r.forbidLoops()
+				for range 4 {
+					if random.IntN(4) == 0 {
+						r.port.OnReceive(loseTraps)
+					}
+					for range 1 + random.IntN(3) {
+						r.strike(random)
+					}
+					if synctest.Wait(); random.IntN(2) == 0 {
+						time.Sleep(11 * time.Second)
+					}
+					r.port.OnReceive(nil)
+					settle(t, r.Rig, r.m, time.Minute)
+				}
+				after := r.m.Status()
+				sweeps, partial = sweeps+after.Sweeps-before.Sweeps, partial+after.Partial-before.Partial
+				r.agreesWithAHeavySweep(c)
+			}
+		})
+	}
+	// A fault that strikes during a sweep may well make it a heavy one.
+	if partial < sweeps/2 {
+		t.Errorf("only %d of %d sweeps were partial", partial, sweeps)
+	}
+}
+
+func TestALostTrapNeedsNoHeavySweep(t *testing.T) {
+	onRunning(t, tree8, sm.Config{}, func(t *testing.T, r *running) {
+		r.port.OnReceive(loseTraps)
+		smtest.Check(t, errors.Join(r.SetLink("leaf9:5", false), r.SetSwitch(t.Context(), "spine20", false)))
+		time.Sleep(11 * time.Second)
+		smtest.Check(t, r.actual().verdict(t).Err())
+		r.wantSweeps(1, 1)
+	})
+}
+
+func TestAFlappingLinkDoesNotPutOffThePeriodicSweep(t *testing.T) {
+	onRunning(t, tree8, sm.Config{}, func(t *testing.T, r *running) {
+		smtest.Check(t, r.LoseSMPs("leaf30", fabric.Loss{Share: 1}))
+		for i := range 12 {
+			smtest.Check(t, r.SetLink("leaf1:1", i%2 == 1))
+			time.Sleep(1100 * time.Millisecond)
+		}
+		smtest.Check(t, r.m.WaitIdle(t.Context()))
+		if err := r.m.Status().Err; !errors.Is(err, mad.ErrTimeout) {
+			t.Errorf("the silent switch went unnoticed: %v", err)
+		}
+	})
+}
+
+func TestASilentNodeElsewhereDoesNotMakeSweepsHeavy(t *testing.T) {
+	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
+		smtest.Check(t, rig.LoseSMPs("node2/mlx5_0", fabric.Loss{Share: 1}))
+		r := &running{Rig: rig, t: t, m: rig.Up(rig.Open("leaf3"), sm.Config{})}
+		heavy := r.m.Status().Sweeps
+		time.Sleep(time.Minute + time.Second)
+		r.link("leaf4:1", false)
+		if r.wantSweeps(heavy, 1); !errors.Is(r.m.Status().Err, mad.ErrTimeout) {
+			t.Errorf("the silent node was forgotten: %v", r.m.Status().Err)
+		}
+	})
+}
+
+func TestANewDescriptionIsReadFromThatNodeAlone(t *testing.T) {
+	onRunning(t, "", sm.Config{}, func(t *testing.T, r *running) {
+		adapter, sent := r.ref("node8/mlx5_0:1").Node, recordOf(r.port)
+		lid := r.Fabric().Node(adapter).ViewPort(1).Info.LID
+		r.port.OnReceive(func(d mad.Datagram) {
+			smtest.Edit(d, func(n *mad.NodeDescription) { n.Description = "renamed" })
+		})
+		notice := mad.Notice{Generic: true, Trap: mad.TrapLocalChange, IssuerLID: lid}
+		(&mad.LocalChangeDetails{LID: lid, OtherChanges: true, DescriptionChanged: true}).Encode(notice.Details[:])
+		r.trap("node8", notice)
+		renamed := smtest.Must(mad.Query(t.Context(), r.Client("node1"), mad.NodeRecord{Description: "renamed"}, mad.NodeRecordDescription))(t)
+		if len(renamed) != 1 || renamed[0].LID != lid || len(sent.take(mad.MethodSet)) > 0 {
+			t.Errorf("the SA has %+v", renamed)
+		}
+		r.wantSweeps(1, 1)
+	})
+}
+
+// trap sends the manager a notice from a host.
+func (r *running) trap(from string, notice mad.Notice) {
+	port := r.Open(from)
+	msg := mad.Message{Agent: smtest.Must(port.Register(mad.Agent{Class: mad.ClassSubnet, Version: 1}))(r.t), Data: make(mad.Datagram, mad.Size)}
+	msg.Peer = mad.SMP(msg.Data).Init(mad.Route{LID: smtest.Must(port.Identify())(r.t).SMLID}, 0, mad.MethodTrap, mad.AttrNotice, 0)
+	notice.Encode(msg.Data.Data())
+	smtest.Check(r.t, port.Send(&msg))
+	synctest.Wait()
+}
+
+// ibsim's console changes a LID with no trap, and only flags the switch.
+func TestAChangeThatNoLinkExplainsIsSoughtBehindTheSwitch(t *testing.T) {
+	onRunning(t, "", sm.Config{}, func(t *testing.T, r *running) {
+		c := r.Client("leaf1")
+		info := get[mad.PortInfo](t, c, toNode2, 0)
+		info.LID, info.State, info.PhysState = 500, 0, 0
+		smtest.Check(t, c.Set(t.Context(), toNode2, 0, &info))
+		flagged := 0
+		r.port.OnReceive(func(d mad.Datagram) {
+			smtest.Edit(d, func(info *mad.SwitchInfo) {
+				if len(smtest.Path(d)) == 0 { // once for the light sweep, once for the partial one
+					flagged++
+					info.PortStateChange = flagged <= 2
+				}
+			})
+		})
+		time.Sleep(11 * time.Second)
+		smtest.Check(t, r.actual().verdict(t).Err())
+		r.wantSweeps(1, 1)
+	})
+}
+
+func TestAPartialSweepKeepsTheMulticastTopThatJoinsRaised(t *testing.T) {
+	onRunning(t, "", sm.Config{}, func(t *testing.T, r *running) {
+		c, member := r.Client("node7"), r.ref("node7/mlx5_0:1").Node.Ports[1]
+		for range 40 {
+			group := mad.MCMemberRecord{PortGID: ib.MakeGID(ib.DefaultPrefix, member.GUID), JoinState: 1, QKey: 1, PKey: ib.DefaultPKey}
+			smtest.Check(t, c.Administer(t.Context(), mad.MethodSet, &group, mad.MCMemberRecordMGID|mad.MCMemberRecordPortGID|mad.MCMemberRecordJoinState|
+				mad.MCMemberRecordQKey|mad.MCMemberRecordPKey|mad.MCMemberRecordSL|mad.MCMemberRecordFlowLabel|mad.MCMemberRecordTrafficClass))
+		}
+		leaf := r.Fabric().Node(member.Peer)
+		before, _ := leaf.ViewSwitch()
+		r.port.OnSend(func(mad.Datagram) {
+			if now, _ := leaf.ViewSwitch(); now.MulticastTop != before.MulticastTop {
+				t.Errorf("the top went from %#x to %#x", before.MulticastTop, now.MulticastTop)
+			}
+		})
+		r.link("leaf4:4", false) // the highest LID goes, so every switch gets new settings
+		if after, _ := leaf.ViewSwitch(); after.LinearTop == before.LinearTop || before.MulticastTop <= multicast.FirstTop {
+			t.Errorf("the switch had %+v, and has %+v", before, after)
+		}
+	})
+}
+
+func TestFallsBackToAHeavySweep(t *testing.T) {
+	for name, fault := range map[string]func(*running){
+		"a switch on the way is silent": func(r *running) {
+			smtest.Check(r.t, errors.Join(r.LoseSMPs("spine1", fabric.Loss{Share: 1}), r.SetLink("leaf2:1", false)))
+		},
+		"every switch has a change": func(r *running) {
+			r.port.OnReceive(loseTraps)
+			for _, n := range r.actual().nodes[1:] {
+				smtest.Check(r.t, errors.Join(r.SetLink(n.ID+":2", false), r.SetLink(n.ID+":2", true)))
+			}
+			time.Sleep(11 * time.Second)
+			r.port.OnReceive(nil)
+		},
+		"another manager is behind a new link": func(r *running) {
+			r.link("leaf20:1", false)
+			r.Manage(r.Open(r.ref("leaf20:1").Node.Ports[1].Peer.ID), sm.Config{})
+			r.link("leaf20:1", true)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRunning(t, tree8, sm.Config{Priority: 1}, func(t *testing.T, r *running) {
+				fault(r)
+				settle(t, r.Rig, r.m, time.Minute)
+				if s := r.m.Status(); s.Sweeps-s.Partial < 2 || !s.Up {
+					t.Errorf("%+v", s)
+				}
+			})
+		})
+	}
+}
