@@ -95,6 +95,12 @@ func TestJobControl(t *testing.T) {
 		t.Helper()
 		step(ctrlZ, "Stopped")
 		p.expect(prompt)
+		// A shell waits only for its own child to stop, and until cat has, it could take the keys.
+		stat := fmt.Sprintf("/proc/%d/stat", p.member("cat"))
+		eventually(t, "cat has stopped", func() bool {
+			text, _ := os.ReadFile(stat)
+			return strings.Contains(string(text), ") T ")
+		})
 		step("fg\n", "cat")
 		step("back\n", "back\r\nback\r\n")
 		step(ctrlC, prompt)

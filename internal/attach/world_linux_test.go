@@ -74,7 +74,11 @@ func newWorld(t testing.TB, source string) *world {
 		w.stop()
 		w.serving.Wait()
 		c.Close()
-		equal(t, descriptors(t), before)
+		// One that an earlier world of the same test had open may have been closed since.
+		leaked := slices.DeleteFunc(descriptors(t), func(d string) bool { return slices.Contains(before, d) })
+		if len(leaked) > 0 {
+			t.Errorf("descriptors have leaked: %q", leaked)
+		}
 		mounts, err := os.ReadFile("/proc/self/mountinfo")
 		if err != nil || bytes.Contains(mounts, []byte("fuse.ibex")) {
 			t.Errorf("a mount has leaked (%v):\n%s", err, mounts)
