@@ -21,9 +21,9 @@ type actual struct {
 
 func actualFrom(rig *smtest.Rig, start *topology.Node) *actual {
 	a := &actual{nodes: []*topology.Node{start}}
-	for i := 0; i < len(a.nodes); i++ {
-		n := rig.Fabric().Node(a.nodes[i])
-		ports := make([]routing.Port, len(a.nodes[i].Ports))
+	for len(a.tables) < len(a.nodes) {
+		plan := a.nodes[len(a.tables)]
+		n, ports := rig.Fabric().Node(plan), make([]routing.Port, len(plan.Ports))
 		ports[0] = routing.Port{Kind: routing.Service, LID: n.ViewPort(0).Info.LID}
 		for number := 1; number < len(ports); number++ {
 			if near := n.ViewPort(uint8(number)); near.Info.State == ib.PortActive {
@@ -31,7 +31,7 @@ func actualFrom(rig *smtest.Rig, start *topology.Node) *actual {
 			}
 		}
 		_, table := n.ViewSwitch()
-		a.graph.Switches = append(a.graph.Switches, routing.Switch{GUID: a.nodes[i].GUID, Ports: ports})
+		a.graph.Switches = append(a.graph.Switches, routing.Switch{GUID: plan.GUID, Ports: ports})
 		a.tables = append(a.tables, table)
 	}
 	return a
@@ -67,6 +67,7 @@ func (a *actual) load(t *testing.T, at topology.PortRef) int32 {
 // recordsOf returns all that the SA says of the fabric.
 func recordsOf(t *testing.T, c *mad.Client) []string {
 	t.Helper()
+	c.SMKey = 1 // P_Key tables are for trusted clients
 	return slices.Concat(
 		allRecords(t, c, func(r *mad.PortInfoRecord) { r.Info.LocalPort = 0 }), // it depends on the route that asked
 		allRecords(t, c, func(*mad.NodeRecord) {}),

@@ -67,6 +67,7 @@ func (m *Manager) mend(wide bool) (needsHeavy bool, err error) {
 		m.cfg.Log.Debug("partial sweep given up", "reason", err)
 		return true, nil
 	case err == nil:
+		m.retry.attempts = 0
 		m.conclude(s)
 	}
 	return false, err

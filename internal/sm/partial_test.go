@@ -95,7 +95,7 @@ func TestACutCostsFewSMPsNearIt(t *testing.T) {
 			asked, gets := map[string]bool{}, sent.take(mad.MethodGet)
 			for _, d := range gets {
 				if d.AttrID() == mad.AttrPortInfo && d.Modifier() != 0 {
-					asked[fmt.Sprint(smtest.Path(d))] = true
+					asked[fmt.Sprint(mad.Route{Path: smtest.Path(d)})] = true
 				}
 			}
 			// Two switches of nine ports are read, and those on the way to them asked twice.
@@ -171,7 +171,7 @@ func TestAdoptsSoundRoutesThatItWouldNotHaveChosen(t *testing.T) {
 
 func TestNoPacketCirclesBetweenTwoWrites(t *testing.T) {
 	for _, spec := range []string{"torus:8", "torus:4x4", "random:switches=16,degree=3,per-switch=1"} {
-		onRunning(t, spec, sm.Config{}, func(t *testing.T, r *running) {
+		onRunning(t, spec, sm.Config{}, func(_ *testing.T, r *running) {
 			r.forbidLoops()
 			for _, n := range r.actual().nodes {
 				cable := fmt.Sprint(n.ID, ":", slices.IndexFunc(n.Ports, func(p topology.Port) bool { return p.Peer != nil && p.Peer.Type == ib.Switch }))
@@ -210,7 +210,6 @@ func TestPartialSweepsEndAsAHeavyOneWould(t *testing.T) {
 		}
 		onRunning(t, specs[seed%len(specs)], cfg, func(t *testing.T, r *running) {
 			random, c := rand.New(rand.NewPCG(uint64(seed), 2)), r.Client(r.home.ID)
-			c.SMKey = 1
 			for range 8 {
 				before := r.m.Status()
 				r.forbidLoops()
@@ -338,7 +337,7 @@ func TestAPartialSweepKeepsTheMulticastTopThatJoinsRaised(t *testing.T) {
 		before, _ := leaf.ViewSwitch()
 		r.port.OnSend(func(mad.Datagram) {
 			if now, _ := leaf.ViewSwitch(); now.MulticastTop != before.MulticastTop {
-				t.Errorf("the top went from %#x to %#x", before.MulticastTop, now.MulticastTop)
+				t.Errorf("the top went from %v to %v", before.MulticastTop, now.MulticastTop)
 			}
 		})
 		r.link("leaf4:4", false) // the highest LID goes, so every switch gets new settings
@@ -346,6 +345,52 @@ func TestAPartialSweepKeepsTheMulticastTopThatJoinsRaised(t *testing.T) {
 			t.Errorf("the switch had %+v, and has %+v", before, after)
 		}
 	})
+}
+
+func TestAWriteThatFailsIsRetriedAtOnce(t *testing.T) {
+	onRunning(t, tree8, sm.Config{}, func(t *testing.T, r *running) {
+		time.Sleep(5 * time.Minute) // long enough for any back-off to have grown
+		lost := false
+		r.port.OnSend(func(d mad.Datagram) {
+			if d.AttrID() == mad.AttrLinearForwardingTable && len(smtest.Path(d)) > 0 && !lost {
+				lost = true
+				smtest.Lose(d)
+			}
+		})
+		smtest.Check(t, r.SetLink("leaf32:5", false))
+		time.Sleep(2 * timeout)
+		smtest.Check(t, r.actual().verdict(t).Err())
+		if !lost {
+			t.Error("no block was written")
+		}
+	})
+}
+
+func TestASecondFaultAtAnyMomentOfAPartialSweep(t *testing.T) {
+	for name, fault := range map[string]func(*running) error{
+		"cut": func(r *running) error { return r.SetLink("leaf1:7", false) },
+		"reboot": func(r *running) error {
+			return errors.Join(r.SetSwitch(r.t.Context(), "spine2", false), r.SetSwitch(r.t.Context(), "spine2", true))
+		},
+	} {
+		for n, struck := 1, true; struck && !t.Failed(); n += stride() {
+			onRunning(t, "", sm.Config{}, func(t *testing.T, r *running) {
+				r.link("leaf3:8", false)
+				sent := 0
+				r.port.OnSend(func(mad.Datagram) {
+					if sent++; sent == n {
+						smtest.Check(t, fault(r))
+					}
+				})
+				r.link("leaf3:8", true)
+				r.port.OnSend(nil)
+				struck = sent >= n
+				if r.agreesWithAHeavySweep(r.Client("leaf1")); t.Failed() {
+					t.Logf("the %s came before SMP %d", name, n)
+				}
+			})
+		}
+	}
 }
 
 func TestFallsBackToAHeavySweep(t *testing.T) {
