@@ -29,18 +29,25 @@ func (s *survey) checkRoutes(owners []destination) error {
 	return cmp.Or(errs...)
 }
 
-// checkBlocks checks one block of LIDs in every so many.
-func (s *survey) checkBlocks(owners []destination, block, every int) error {
+// stretch is how many entries of a table are fetched at once.
+const stretch = 8 * linearBlock
+
+// checkBlocks checks one stretch of LIDs in every so many.
+func (s *survey) checkBlocks(owners []destination, start, every int) error {
 	r := routeWalk{survey: s, block: make([]uint8, len(s.switches)*linearBlock), visited: make([]uint32, len(s.switches))}
+	r.rows = make([]uint8, len(s.switches)*stretch)
 	master := s.ends[0].smLID
 	home := s.switchIndex[s.ends[^owners[master]].port.edgeSwitch()]
-	for first := block * linearBlock; first < len(owners); first += every * linearBlock {
-		r.load(first)
-		for lid := first; lid < min(first+linearBlock, len(owners)); lid++ {
+	for first := start * stretch; first < len(owners); first += every * stretch {
+		r.fetch(first)
+		for lid := first; lid < min(first+stretch, len(owners)); lid++ {
+			if lid%linearBlock == 0 {
+				r.load(lid - first)
+			}
 			if owners[lid] == 0 {
 				continue
 			}
-			if at := r.checkLID(lid-first, owners[lid], home, ib.LID(lid) == master); at != nil {
+			if at := r.checkLID(lid%linearBlock, owners[lid], home, ib.LID(lid) == master); at != nil {
 				return fmt.Errorf("%q has no good route to LID %d", at.plan.Description, lid)
 			}
 		}
@@ -63,21 +70,34 @@ func (p *port) edgeSwitch() *Node {
 // processor's cache, and visits each switch once for each LID.
 type routeWalk struct {
 	*survey
+	rows    []uint8  // for each switch, a stretch of its table
 	block   []uint8  // for each LID of the block, every switch's entry
 	visited []uint32 // the last walk that passed each switch
 	walks   uint32
 }
 
-func (r *routeWalk) load(first int) {
+// fetch copies a stretch of every table. Each switch costs a wait for memory,
+// which is hardly longer for several blocks than for one.
+func (r *routeWalk) fetch(first int) {
 	for i, n := range r.switches {
-		entries := [linearBlock]uint8(emptyBlock)
+		row, copied := r.rows[i*stretch:][:stretch], 0
 		n.mu.Lock()
 		if inUse := n.sw.linear[:min(len(n.sw.linear), int(n.sw.info.LinearTop)+1)]; first < len(inUse) {
-			copy(entries[:], inUse[first:])
+			copied = copy(row, inUse[first:])
 		}
 		n.mu.Unlock()
-		for j, out := range &entries {
-			r.block[j*len(r.switches)+i] = out
+		for copied < stretch {
+			copied += copy(row[copied:], emptyBlock)
+		}
+	}
+}
+
+// load takes one block out of the stretch.
+func (r *routeWalk) load(offset int) {
+	block, count := r.block, len(r.switches)
+	for i := range count {
+		for j, out := range r.rows[i*stretch+offset:][:linearBlock] {
+			block[j*count+i] = out
 		}
 	}
 }
