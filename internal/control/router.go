@@ -1,0 +1,16 @@
+package control
+
+import "net/http"
+
+// A router is a mux that can list its routes, so that none goes undocumented.
+type router struct {
+	mux      http.ServeMux
+	patterns []string
+}
+
+func (r *router) HandleFunc(pattern string, handler http.HandlerFunc) {
+	r.patterns = append(r.patterns, pattern)
+	r.mux.Handle(pattern, handler)
+}
+
+func (r *router) ServeHTTP(w http.ResponseWriter, request *http.Request) { r.mux.ServeHTTP(w, request) }
