@@ -33,8 +33,7 @@ func fullConfig(t *testing.T) sm.Config {
 	}
 }
 
-// stateOf reads all that a manager sets from the fabric itself, but for the routes,
-// which depend on the order of events.
+// stateOf reads all that a manager sets, from the fabric itself.
 func stateOf(t *testing.T, rig *smtest.Rig) map[string]string {
 	t.Helper()
 	w := smtest.Must(smp.Open(rig.Open("leaf2"), smp.Config{}))(t)
@@ -56,6 +55,9 @@ func stateOf(t *testing.T, rig *smtest.Rig) map[string]string {
 		read(p, mad.AttrVLArbitrationTable, 3<<16|number)
 		if number == 0 {
 			read(p, mad.AttrSwitchInfo, 0)
+			for block := range uint32(p.Node.Switch.LinearTop)/64 + 1 {
+				read(p, mad.AttrLinearForwardingTable, block)
+			}
 		}
 	}
 	smtest.Check(t, errors.Join(run(), errors.Join(f.Problems...)))
@@ -63,18 +65,18 @@ func stateOf(t *testing.T, rig *smtest.Rig) map[string]string {
 }
 
 // endsAsACleanStart compares what becomes of a fabric under trouble with a start that has none.
-func endsAsACleanStart(t *testing.T, rounds int, trouble func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager) {
+func endsAsACleanStart(t *testing.T, spec string, rounds int, trouble func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager) {
 	t.Helper()
 	var clean map[string]string
 	var lids map[ib.GUID]sm.LIDRange
-	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
+	onCluster(t, spec, func(t *testing.T, rig *smtest.Rig) {
 		cfg := fullConfig(t)
 		cfg.LIDs = new(sm.LIDCache)
 		settle(t, rig, rig.Up(rig.Open("leaf1"), cfg), time.Second)
 		clean, lids = stateOf(t, rig), cfg.LIDs.All()
 	})
 	for round := range rounds {
-		onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
+		onCluster(t, spec, func(t *testing.T, rig *smtest.Rig) {
 			// Which LID a port gets depends on who was there first, unless it is on record.
 			cfg := fullConfig(t)
 			cfg.LIDs = new(sm.LIDCache)
@@ -92,28 +94,35 @@ func endsAsACleanStart(t *testing.T, rounds int, trouble func(t *testing.T, roun
 
 func TestASwitchLosesPowerBetweenItsTablesAndItsActivation(t *testing.T) {
 	// The moments are before the first port is armed, and before the first is activated.
-	endsAsACleanStart(t, 4, func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
-		name, moment, struck := []string{"spine1", "leaf3"}[round%2], ib.PortArmed+ib.PortState(round/2), false
-		port.OnSend(func(d mad.Datagram) {
-			smtest.Edit(d, func(info *mad.PortInfo) {
-				if d.Method() == mad.MethodSet && info.State == moment && !struck {
-					struck = true
-					smtest.Check(t, rig.SetSwitch(t.Context(), name, false))
-					smtest.Check(t, rig.SetSwitch(t.Context(), name, true))
-				}
+	// The power is back at once, or only after the rest has been routed without the switch.
+	for _, spec := range []string{"", "fattree:radix=4,levels=3"} {
+		endsAsACleanStart(t, spec, 8, func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
+			name, moment, brief, struck := []string{"spine1", "leaf3"}[round%2], ib.PortArmed+ib.PortState(round/2%2), round < 4, false
+			port.OnSend(func(d mad.Datagram) {
+				smtest.Edit(d, func(info *mad.PortInfo) {
+					if d.Method() == mad.MethodSet && info.State == moment && !struck {
+						struck = true
+						smtest.Check(t, errors.Join(rig.SetSwitch(t.Context(), name, false), rig.SetSwitch(t.Context(), name, brief)))
+					}
+				})
 			})
+			m := rig.Up(port, cfg)
+			if !struck {
+				t.Error("the moment never came")
+			}
+			settle(t, rig, m, time.Minute)
+			smtest.Check(t, rig.SetSwitch(t.Context(), name, true))
+			return m
 		})
-		m := rig.Up(port, cfg)
-		if !struck {
-			t.Error("the moment never came")
-		}
-		return m
-	})
+	}
 }
 
 func TestLosingOneSMPInTwentyEndsInTheSameState(t *testing.T) {
-	endsAsACleanStart(t, 4+16/stride(), func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
+	endsAsACleanStart(t, "", 4+16/stride(), func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
 		smtest.Check(t, rig.LoseSMPs("", fabric.Loss{Share: 0.05, Replies: round%2 == 1, Seed: uint64(round)}))
+		if round%4 >= 2 { // then whole requests fail, as some do in any large fabric
+			cfg.Retries = 1
+		}
 		start := time.Now()
 		m := rig.Manage(port, cfg)
 		if settle(t, rig, m, 10*time.Minute); time.Since(start) < timeout {
@@ -124,8 +133,20 @@ func TestLosingOneSMPInTwentyEndsInTheSameState(t *testing.T) {
 	})
 }
 
+func TestFaultsThatAreMendedLeaveNoTraceInTheRoutes(t *testing.T) {
+	endsAsACleanStart(t, tree8, 1, func(t *testing.T, _ int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
+		r := &running{Rig: rig, t: t, m: rig.Up(port, cfg)}
+		for _, up := range []bool{false, true} {
+			for _, cable := range []string{"leaf9:5", "leaf20:6", "spine3:7", "leaf4:1"} {
+				r.link(cable, up)
+			}
+		}
+		return r.m
+	})
+}
+
 func TestASilentAgentIsAdoptedWithAllItsTables(t *testing.T) {
-	endsAsACleanStart(t, 2, func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
+	endsAsACleanStart(t, "", 2, func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
 		name := []string{"node2/mlx5_0", "spine2"}[round]
 		smtest.Check(t, rig.LoseSMPs(name, fabric.Loss{Share: 1}))
 		m := rig.Up(port, cfg)
@@ -139,7 +160,7 @@ func TestASilentAgentIsAdoptedWithAllItsTables(t *testing.T) {
 }
 
 func TestNodesThatRebootGetAllBack(t *testing.T) {
-	endsAsACleanStart(t, 2, func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
+	endsAsACleanStart(t, "", 2, func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
 		m := rig.Up(port, cfg)
 		if round == 1 { // no trap tells of it, so no sweep sees them gone
 			port.OnReceive(loseTraps)

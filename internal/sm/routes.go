@@ -14,9 +14,15 @@ import (
 )
 
 // A router stands between the sweep and package routing. It keeps its last
-// result, of which the next keeps all that is still good.
+// result, of which the next keeps all that is still good. So that trouble leaves
+// no trace once it is over, it also keeps the tables of the fabric at its fullest.
 type router struct {
 	last *routing.Result
+	// whole is the result that the fabric has only lost parts since.
+	whole *routing.Result
+	// provisional says that the first tables were made from a walk that left something
+	// out, and that none has been complete yet. The first that is gets fresh tables.
+	provisional bool
 	// afresh says that the options are new, so that no earlier route counts.
 	afresh bool
 }
@@ -57,26 +63,68 @@ func (r *router) route(ctx context.Context, net *subnet.Subnet, held map[ib.GUID
 	// In this order, the same fabric gives the same graph however it was walked.
 	slices.SortFunc(switches, func(a, b *walk.Node) int { return cmp.Compare(a.Info.NodeGUID, b.Info.NodeGUID) })
 	graph := graphOf(net, switches)
-	if r.last == nil || !slices.EqualFunc(graph.Switches, r.last.Graph.Switches, sameSwitch) {
-		result, err := routing.Repair(ctx, r.past(&graph, held), &graph, cfg.Routing)
-		if err != nil {
-			return fmt.Errorf("route the subnet: %w", err)
-		}
+	result, err := r.next(ctx, &graph, len(net.Problems) == 0, held, cfg.Routing)
+	if err != nil {
+		return fmt.Errorf("route the subnet: %w", err)
+	}
+	if result != r.last {
 		for _, notice := range result.Notices {
 			cfg.Log.Info("routing", "notice", notice)
 		}
 		for _, warning := range result.Warnings {
 			cfg.Log.Warn("UNSAFE ROUTES ARE BEING LOADED", "engine", result.Engine, "fault", warning)
 		}
-		*r = router{last: result}
 	}
+	r.last = result
 	for i, n := range switches {
 		net.Tables[n.Index] = r.last.Tables[i]
 	}
 	return nil
 }
 
+// next returns the tables for a graph. complete says that its walk left nothing out.
+func (r *router) next(ctx context.Context, graph *routing.Graph, complete bool, held map[ib.GUID]*switchTable, opts routing.Options) (*routing.Result, error) {
+	final := r.provisional && complete
+	for _, known := range []*routing.Result{r.last, r.whole} {
+		if known != nil && (!final || !known.Repaired) && slices.EqualFunc(graph.Switches, known.Graph.Switches, sameSwitch) {
+			r.provisional = r.provisional && !complete
+			return known, nil
+		}
+	}
+	var past *routing.Result
+	if !final {
+		past = r.past(graph, held)
+	}
+	result, err := routing.Repair(ctx, past, graph, opts)
+	if err != nil {
+		return nil, err
+	}
+	r.provisional = !complete && (r.provisional || r.last == nil && !result.Repaired)
+	if r.whole == nil || final || !isPartOf(graph, r.whole.Graph) {
+		r.whole = result
+	}
+	return result, nil
+}
+
 func sameSwitch(a, b routing.Switch) bool { return a.GUID == b.GUID && slices.Equal(a.Ports, b.Ports) }
+
+// isPartOf reports whether whole has all that part has, and no slower. The switches
+// of both are in the order of their GUIDs.
+func isPartOf(part, whole *routing.Graph) bool {
+	for _, sw := range part.Switches {
+		i, found := slices.BinarySearchFunc(whole.Switches, sw.GUID, func(s routing.Switch, guid ib.GUID) int { return cmp.Compare(s.GUID, guid) })
+		if !found || !slices.EqualFunc(sw.Ports, whole.Switches[i].Ports, func(is, was routing.Port) bool {
+			if is.Kind == routing.Trunk && was.Kind == routing.Trunk {
+				return part.Switches[is.Peer].GUID == whole.Switches[was.Peer].GUID && is.PeerPort == was.PeerPort && is.Rate <= was.Rate
+			}
+			is.Rate, was.Rate = 0, 0
+			return is == was || is == routing.Port{}
+		}) {
+			return false
+		}
+	}
+	return true
+}
 
 func graphOf(net *subnet.Subnet, switches []*walk.Node) routing.Graph {
 	vertex := make([]int32, len(net.Nodes))
