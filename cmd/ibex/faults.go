@@ -15,8 +15,8 @@ type action struct {
 	takesDown   bool // it takes a host's adapters down, one by one or all at once
 }
 
-// changes returns the commands that change one kind of thing.
-func changes(kind, short, operand, sample string, actions ...action) *cobra.Command {
+// changes returns the commands that change one kind of thing by its name alone.
+func changes(kind, operand, sample string, actions ...action) []*cobra.Command {
 	var commands []*cobra.Command
 	for _, a := range actions {
 		var change control.Change
@@ -33,34 +33,33 @@ func changes(kind, short, operand, sample string, actions ...action) *cobra.Comm
 		}
 		commands = append(commands, cmd)
 	}
-	return group(kind, short, commands[0].Example, commands...)
+	return commands
 }
 
-func linkCommand() *cobra.Command {
-	return changes("link", "Take a cable out, or put it back", "NODE:PORT", "leaf1:1",
-		action{name: "down", short: "Take a cable out"},
-		action{name: "up", short: "Put a cable back"})
+// family groups the commands for one kind of thing.
+func family(kind, short string, commands []*cobra.Command, more ...*cobra.Command) *cobra.Command {
+	return group(kind, short, commands[0].Example, append(commands, more...)...)
 }
 
 func switchCommand() *cobra.Command {
-	return changes("switch", "Turn a switch off or on", "NODE", "spine2",
+	return family("switch", "Turn a switch off or on", changes("switch", "NODE", "spine2",
 		action{name: "off", short: "Cut a switch's power"},
-		action{name: "on", short: "Give a switch power; it starts with empty tables"})
+		action{name: "on", short: "Give a switch power; it starts with empty tables"}))
 }
 
 func hcaCommand() *cobra.Command {
-	return changes("hca", "Remove an adapter from its host, or add it again", "HOST/DEVICE", "node1/mlx5_1",
+	return family("hca", "Remove an adapter from its host, or add it again", changes("hca", "HOST/DEVICE", "node1/mlx5_1",
 		action{name: "disable", short: "Remove an adapter in good order: clients are told first"},
 		action{name: "enable", short: "Undo disable"},
 		action{name: "unplug", short: "Remove an adapter by surprise: clients are told afterwards"},
-		action{name: "plug", short: "Undo unplug"})
+		action{name: "plug", short: "Undo unplug"}))
 }
 
 func hostCommand() *cobra.Command {
-	return changes("host", "Change a host's power", "HOST", "node1",
+	return family("host", "Change a host's power", changes("host", "HOST", "node1",
 		action{name: "sleep", short: "Take the adapters' power, and keep clients' handles", takesDown: true},
 		action{name: "wake", short: "Give the power back, and rebuild what clients had"},
 		action{name: "shutdown", short: "Remove every adapter in good order", takesDown: true},
 		action{name: "boot", short: "Add every adapter that is not disabled or unplugged"},
-		action{name: "reboot", short: "Shut down, then boot", takesDown: true})
+		action{name: "reboot", short: "Shut down, then boot", takesDown: true}))
 }

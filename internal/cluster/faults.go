@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/logs"
 	"github.com/ibex-fabric/ibex/topology"
@@ -21,6 +22,16 @@ func (c *Cluster) SetLink(port string, up bool) error {
 		return err
 	}
 	return c.SetCable(ref, up)
+}
+
+// DamageLink lets change edit what is wrong with the cable in NODE:PORT, as
+// [fabric.Node.SetDamage] does.
+func (c *Cluster) DamageLink(port string, change func(*fabric.Damage)) error {
+	at, err := c.names.Port(port)
+	if err != nil {
+		return err
+	}
+	return c.alter("cable changed", at, func(n *fabric.Node) error { return n.SetDamage(at.Port, change) })
 }
 
 // SetSwitch cuts a switch's power, or gives it back. It comes back with empty tables.

@@ -13,6 +13,9 @@ import (
 // Topology returns the cluster as it was built. Cables and GUIDs may have changed since.
 func (c *Cluster) Topology() *topology.Topology { return c.topology }
 
+// Counts returns the size of [Cluster.Topology].
+func (c *Cluster) Counts() topology.Counts { return c.counts }
+
 // Fabric returns the hardware, to be looked at. Changes go through the cluster.
 func (c *Cluster) Fabric() *fabric.Fabric { return c.fabric }
 

@@ -126,9 +126,13 @@ func (c Client) Down(ctx context.Context) error {
 
 // Change does an action, such as "down", to a kind of thing, such as "link".
 func (c Client) Change(ctx context.Context, kind, action string, change Change) error {
+	return c.post(ctx, kind+"/"+action, change)
+}
+
+func (c Client) post(ctx context.Context, what string, change any) error {
 	body, err := json.Marshal(change)
 	if err == nil {
-		_, err = call[struct{}](ctx, c, "POST "+kind+"/"+action, nil, bytes.NewReader(body))
+		_, err = call[struct{}](ctx, c, "POST "+what, nil, bytes.NewReader(body))
 	}
 	return err
 }

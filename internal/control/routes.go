@@ -2,8 +2,6 @@ package control
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -11,8 +9,6 @@ import (
 
 	"github.com/ibex-fabric/ibex/discover"
 	"github.com/ibex-fabric/ibex/internal/host"
-	"github.com/ibex-fabric/ibex/internal/logs"
-	"github.com/ibex-fabric/ibex/internal/names"
 )
 
 // A Change is the body of a request that changes one thing.
@@ -35,79 +31,31 @@ type Trace struct {
 	Trace string `json:"trace"`
 }
 
-type failure struct {
-	Error string `json:"error"`
-}
-
-const maxBody = 64 << 10
-
-var errBadRequest = errors.New("bad request")
-
-func (s *Server) routes() http.Handler {
-	mux, c := http.NewServeMux(), s.cluster
-	handle := func(pattern string, answer func(*http.Request) (any, error)) {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			logs.Control.Of(s.log).Debug("request", "route", pattern)
-			result, err := answer(r)
-			respond(w, result, err)
-		})
-	}
-	change := func(what string, do func(context.Context, Change) error) {
-		handle("POST /v1/"+what, func(r *http.Request) (any, error) {
-			var body Change
-			decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBody))
-			decoder.DisallowUnknownFields()
-			if err := decoder.Decode(&body); err != nil {
-				return nil, fmt.Errorf("%w: %w", errBadRequest, err)
-			}
-			return struct{}{}, do(r.Context(), body)
-		})
-	}
-
-	handle("GET /v1/status", s.status)
-	handle("GET /v1/wait", s.wait)
-	handle("GET /v1/discover", s.discover)
-	handle("GET /v1/trace", s.trace)
-	mux.HandleFunc("GET /v1/events", s.events)
-	mux.HandleFunc("POST /v1/attach", s.attach)
-	mux.HandleFunc("POST /v1/console", s.console)
-	handle("POST /v1/down", func(*http.Request) (any, error) {
+func (s *Server) routes() *router {
+	r, c := api{new(router), s.log}, s.cluster
+	r.handle("GET /v1/status", s.status)
+	r.handle("GET /v1/wait", s.wait)
+	r.handle("GET /v1/discover", s.discover)
+	r.handle("GET /v1/trace", s.trace)
+	r.HandleFunc("GET /v1/events", s.events)
+	r.HandleFunc("POST /v1/attach", s.attach)
+	r.HandleFunc("POST /v1/console", s.console)
+	r.handle("POST /v1/down", func(*http.Request) (any, error) {
 		s.shutDown()
 		return struct{}{}, nil
 	})
-	change("link/up", func(_ context.Context, b Change) error { return c.SetLink(b.Name, true) })
-	change("link/down", func(_ context.Context, b Change) error { return c.SetLink(b.Name, false) })
-	change("switch/on", func(ctx context.Context, b Change) error { return c.SetSwitch(ctx, b.Name, true) })
-	change("switch/off", func(ctx context.Context, b Change) error { return c.SetSwitch(ctx, b.Name, false) })
+	r.change("link/up", func(_ context.Context, b Change) error { return c.SetLink(b.Name, true) })
+	r.change("link/down", func(_ context.Context, b Change) error { return c.SetLink(b.Name, false) })
+	r.change("switch/on", func(ctx context.Context, b Change) error { return c.SetSwitch(ctx, b.Name, true) })
+	r.change("switch/off", func(ctx context.Context, b Change) error { return c.SetSwitch(ctx, b.Name, false) })
 	for _, a := range []host.Action{host.Disable, host.Enable, host.Unplug, host.Plug} {
-		change("hca/"+string(a), func(ctx context.Context, b Change) error { return c.ChangeAdapter(ctx, a, b.Name) })
+		r.change("hca/"+string(a), func(ctx context.Context, b Change) error { return c.ChangeAdapter(ctx, a, b.Name) })
 	}
 	for _, a := range []host.Action{host.Sleep, host.Wake, host.Shutdown, host.Boot, host.Reboot} {
-		change("host/"+string(a), func(ctx context.Context, b Change) error { return c.ChangeHost(ctx, a, b.Name, b.Parallel) })
+		r.change("host/"+string(a), func(ctx context.Context, b Change) error { return c.ChangeHost(ctx, a, b.Name, b.Parallel) })
 	}
-	return mux
-}
-
-func respond(w http.ResponseWriter, result any, err error) {
-	w.Header().Set("Content-Type", "application/json")
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientTimeout))
-	if err != nil {
-		w.WriteHeader(statusOf(err))
-		result = failure{err.Error()}
-	}
-	_ = json.NewEncoder(w).Encode(result) // the client may be gone
-}
-
-func statusOf(err error) int {
-	switch {
-	case errors.Is(err, errBadRequest):
-		return http.StatusBadRequest
-	case errors.Is(err, names.ErrUnknown):
-		return http.StatusNotFound
-	case errors.Is(err, host.ErrClosed), errors.Is(err, host.ErrBusy), errors.Is(err, context.DeadlineExceeded):
-		return http.StatusServiceUnavailable
-	}
-	return http.StatusConflict
+	s.faultRoutes(r)
+	return r.router
 }
 
 func (s *Server) status(r *http.Request) (any, error) {

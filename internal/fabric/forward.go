@@ -134,7 +134,7 @@ func (j *journey) leave(out *port) *port {
 
 // enter reports whether a port lets the packet in.
 func (j *journey) enter(in *port) bool {
-	return in.carries(j.management, ib.PortArmed) &&
+	return (in.damage == nil || in.survives()) && in.carries(j.management, ib.PortArmed) &&
 		(j.management || !in.info.EnforceInbound || in.listsPKey(j.packet.PKey(), true))
 }
 
@@ -180,40 +180,4 @@ func (p *port) admit(w *Work, pkt packet.Packet) (Arrival, bool) {
 	violate(&p.info.PKeyViolations)
 	p.raiseBadKey(w, mad.TrapBadPKey, uint32(pkt.PKey()), pkt)
 	return a, false
-}
-
-// flood copies a multicast packet along the switches' tables. A tree enters no
-// port twice, so the number of ports bounds the work that a loop can cause.
-func (w *Work) flood(from *port, pkt packet.Packet) {
-	j := journey{packet: pkt}
-	entering := make([]*port, 0, 16)
-	visit := func(in *port, starting bool) (arrived bool) {
-		n := in.node
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		if starting && in.info.State != ib.PortActive || !starting && !j.enter(in) {
-			return false
-		}
-		for i := range n.ports {
-			out := &n.ports[i]
-			switch {
-			case n.sw == nil && out != in, n.sw != nil && (out == in || !n.sw.floods(pkt.DLID(), i, len(n.ports))):
-			case out.isEnd() && !starting:
-				arrived = true
-			default:
-				if next := j.leave(out); next != nil {
-					entering = append(entering, next)
-				}
-			}
-		}
-		return arrived
-	}
-	visit(from, true)
-	for budget := from.node.fabric.ports; budget > 0 && len(entering) > 0; budget-- {
-		in := entering[len(entering)-1]
-		entering = entering[:len(entering)-1]
-		if visit(in, false) {
-			w.deliver(in, pkt)
-		}
-	}
 }

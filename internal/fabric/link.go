@@ -74,7 +74,8 @@ func (p *port) train(w *Work, bounce bool) {
 	if p.link != (ib.Link{}) || !wanted {
 		return
 	}
-	if link := negotiate(p, p.peer); link != (ib.Link{}) {
+	d := p.viewDamage()
+	if link := negotiate(p, p.peer, ib.Link{Width: d.Width, Speed: d.Speed}); link != (ib.Link{}) {
 		p.rise(w, link)
 		p.peer.rise(w, link)
 	}

@@ -32,7 +32,7 @@ func (n *Node) SetLoss(number uint8, l Loss) {
 	n.fabric.changes.Add(1)
 	p := &n.ports[number]
 	if p.loss = nil; l.Share > 0 {
-		p.loss = &loss{l, *rand.NewPCG(l.Seed, uint64(n.index)<<8|uint64(number))}
+		p.loss = &loss{l, p.dice(l.Seed)}
 	}
 }
 
@@ -56,7 +56,7 @@ func (p *port) lossHere() *loss {
 // loses decides the fate of a request that came in by p, or of its reply.
 func (p *port) loses(d mad.Datagram, reply bool) bool {
 	l := p.lossHere()
-	return l != nil && l.Replies == reply && (l.Attr == 0 || l.Attr == d.AttrID()) && float64(l.dice.Uint64()>>11) < l.Share*(1<<53)
+	return l != nil && l.Replies == reply && (l.Attr == 0 || l.Attr == d.AttrID()) && happens(&l.dice, l.Share)
 }
 
 // isMute reports whether nothing at all comes from the agent through p.

@@ -76,17 +76,17 @@ func (p *port) willTrain() bool {
 	return !p.cut && p.node.power == running && (p.info.PhysState == ib.PhysPolling || p.info.PhysState == ib.PhysLinkUp)
 }
 
-// negotiate returns the widest and fastest link that both ends enable, or the
-// zero link if they share none.
-func negotiate(a, b *port) ib.Link {
+// negotiate returns the widest and fastest link that both ends enable, within
+// those halves of limit that are not zero, or the zero link if there is none.
+func negotiate(a, b *port, limit ib.Link) ib.Link {
 	var link ib.Link
 	for _, m := range widthModes {
-		if a.info.WidthEnabled&b.info.WidthEnabled&m.bit != 0 {
+		if a.info.WidthEnabled&b.info.WidthEnabled&m.bit != 0 && (limit.Width == 0 || m.width <= limit.Width) {
 			link.Width = m.width
 		}
 	}
 	for _, m := range speedModes {
-		if a.offers(m) && b.offers(m) {
+		if a.offers(m) && b.offers(m) && (limit.Speed == 0 || m.speed <= limit.Speed) {
 			link.Speed = m.speed
 		}
 	}
@@ -105,4 +105,22 @@ func (p *port) showMode(link ib.Link) {
 	w := widthModes[slices.IndexFunc(widthModes, func(m widthMode) bool { return m.width == link.Width })]
 	s := speedModes[link.Speed-ib.SDR]
 	p.info.WidthActive, p.info.SpeedActive, p.info.SpeedExtActive, p.info.SpeedExt2Active = w.bit, s.base, s.ext, s.ext2
+}
+
+// bestWithPeer is the link that a sound cable gives when both ends enable all they can.
+func (p *port) bestWithPeer() ib.Link {
+	switch {
+	case p.peer == nil:
+		return ib.Link{}
+	case p.peer.best == p.best:
+		return p.best
+	}
+	return p.supportedWithPeer(ib.Link{})
+}
+
+func (p *port) supportedWithPeer(limit ib.Link) ib.Link {
+	a, b := port{best: p.best}, port{best: p.peer.best}
+	a.supportUpTo(a.best)
+	b.supportUpTo(b.best)
+	return negotiate(&a, &b, limit)
 }

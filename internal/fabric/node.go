@@ -137,11 +137,13 @@ func (p *port) notify(kind event.Kind, lid ib.LID) {
 
 // A PortView is a copy of what a port is like now.
 type PortView struct {
-	Info mad.PortInfo
-	Link ib.Link // zero when the port is down
-	Cut  bool    // the cable was taken out
-	GUID ib.GUID
-	Peer topology.PortRef // zero with no cable
+	Info   mad.PortInfo
+	Link   ib.Link // zero when the port is down
+	Cut    bool    // the cable was taken out
+	GUID   ib.GUID
+	Peer   topology.PortRef // zero with no cable
+	Best   ib.Link          // what both ends support; zero with no cable
+	Damage Damage
 }
 
 // Description returns what the node calls itself now.
@@ -157,7 +159,7 @@ func (n *Node) ViewPort(number uint8) PortView {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	p := &n.ports[number]
-	return PortView{p.info, p.link, p.cut, p.guid, p.peer.ref()}
+	return PortView{p.info, p.link, p.cut, p.guid, p.peer.ref(), p.bestWithPeer(), p.viewDamage()}
 }
 
 // ViewTables returns copies of an end port's GUIDs and P_Keys.

@@ -17,7 +17,8 @@ type port struct {
 	link   ib.Link // what it runs at; zero when down
 	fdr10  bool    // FDR10 is enabled
 	guid   ib.GUID
-	loss   *loss // nil unless the agent loses SMPs here
+	loss   *loss   // nil unless the agent loses SMPs here
+	damage *damage // nil on a sound cable
 
 	info   mad.PortInfo
 	tables *tables // nil until a manager writes one

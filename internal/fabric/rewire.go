@@ -37,7 +37,7 @@ func (p *port) setPeer(peer *port) {
 	if p != nil {
 		p.node.mu.Lock()
 		defer p.node.mu.Unlock()
-		p.peer, p.cut = peer, false
+		p.peer, p.cut, p.damage = peer, false, nil
 	}
 }
 

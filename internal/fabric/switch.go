@@ -38,11 +38,14 @@ func (s *switchState) route(lid ib.LID) uint8 {
 
 func masksPerGroup(ports int) int { return (ports + 15) / 16 }
 
-// floods reports whether packets of a multicast LID leave by a port.
-func (s *switchState) floods(lid ib.LID, port, ports int) bool {
-	i := int(lid-ib.MinMulticastLID)*masksPerGroup(ports) + port/16
-	aboveTop := s.info.MulticastTop != 0 && lid > s.info.MulticastTop
-	return !aboveTop && i < len(s.multicast) && s.multicast[i]>>(port%16)&1 != 0
+// masks returns the ports by which packets of a multicast LID leave.
+func (s *switchState) masks(lid ib.LID, ports int) []uint16 {
+	stride := masksPerGroup(ports)
+	first := int(lid-ib.MinMulticastLID) * stride
+	if first >= len(s.multicast) || s.info.MulticastTop != 0 && lid > s.info.MulticastTop {
+		return nil
+	}
+	return s.multicast[first:][:stride]
 }
 
 func (s *switchState) switchInfo(r *request) mad.Status {

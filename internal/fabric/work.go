@@ -20,6 +20,8 @@ type Work struct {
 	spare [][]byte
 	now   time.Time // zero until someone asks
 	runs  atomic.Uint64
+
+	entering []*port // where copies of a multicast packet have yet to go
 }
 
 // A flight is a packet that is about to leave an end port.

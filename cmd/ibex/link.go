@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/control"
+)
+
+func linkCommand() *cobra.Command {
+	return family("link", "Take a cable out, put it back, or damage it", changes("link", "NODE:PORT", "leaf1:1",
+		action{name: "down", short: "Take a cable out"},
+		action{name: "up", short: "Put a cable back"}),
+		linkSetCommand())
+}
+
+func linkSetCommand() *cobra.Command {
+	var change control.LinkChange
+	cmd := &cobra.Command{
+		Use:   "set NODE:PORT",
+		Short: "Damage a cable: limit its width or speed, or have it lose packets",
+		Long: `Damage a cable. What is not given stays as it is. A new width or speed takes the
+link down and trains it again; the link's best ends the limit. The damage holds
+while the cable is out, and while either end has no power.`,
+		Example: "  ibex link set leaf1:1 --width 1x --speed SDR\n  ibex link set leaf1:5 --loss 1% --seed 7",
+		Args:    takes(1, 1),
+		PreRunE: func(*cobra.Command, []string) error {
+			if change == (control.LinkChange{Seed: change.Seed}) {
+				return errors.New("say what to set, such as --width 1x")
+			}
+			return nil
+		},
+		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
+			change.Name = args[0]
+			return c.ChangeLink(ctx, change)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.Func("width", "train to at most this `WIDTH`: 1x, 2x, 4x, 8x or 12x", given(&change.Width, parseText[ib.Width]))
+	flags.Func("speed", "train to at most this `SPEED`, from SDR to XDR", given(&change.Speed, parseText[ib.Speed]))
+	flags.Func("loss", "lose this `SHARE` of packets each way, as 0.01 or 1%", given(&change.Loss, parseShare))
+	flags.Func("seed", "the `NUMBER` that decides what is random (default 0)", given(&change.Seed, parseSeed))
+	return cmd
+}
+
+// given makes the setter of a flag whose absence matters.
+func given[T any](field **T, parse func(string) (T, error)) func(string) error {
+	return func(text string) error {
+		value, err := parse(text)
+		*field = &value
+		return err
+	}
+}
+
+func parseText[T any, P interface {
+	*T
+	UnmarshalText([]byte) error
+}](text string) (value T, err error) {
+	err = P(&value).UnmarshalText([]byte(text))
+	return value, err
+}
+
+func parseShare(text string) (float64, error) {
+	number, isPercent := strings.CutSuffix(text, "%")
+	share, err := strconv.ParseFloat(number, 64)
+	if isPercent {
+		share /= 100
+	}
+	if inRange := share >= 0 && share <= 1; err != nil || !inRange {
+		return 0, errors.New("want a share from 0 to 1, or from 0% to 100%")
+	}
+	return share, nil
+}
+
+func parseSeed(text string) (uint64, error) { return strconv.ParseUint(text, 0, 64) }

@@ -1,0 +1,76 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/logs"
+	"github.com/ibex-fabric/ibex/internal/names"
+)
+
+const maxBody = 64 << 10
+
+var errBadRequest = errors.New("bad request")
+
+type failure struct {
+	Error string `json:"error"`
+}
+
+// An api adds JSON routes to a router. A route that streams uses HandleFunc.
+type api struct {
+	*router
+	log *slog.Logger
+}
+
+// handle adds a route that answers with JSON.
+func (r api) handle(pattern string, answer func(*http.Request) (any, error)) {
+	r.HandleFunc(pattern, func(w http.ResponseWriter, request *http.Request) {
+		logs.Control.Of(r.log).Debug("request", "route", pattern)
+		result, err := answer(request)
+		respond(w, result, err)
+	})
+}
+
+// change adds POST /v1/what, whose body names one thing.
+func (r api) change(what string, do func(context.Context, Change) error) { post(r, what, do) }
+
+// post adds POST /v1/what, whose body is a T and whose answer is empty.
+func post[T any](r api, what string, do func(context.Context, T) error) {
+	r.handle("POST /v1/"+what, func(request *http.Request) (any, error) {
+		var body T
+		decoder := json.NewDecoder(http.MaxBytesReader(nil, request.Body, maxBody))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&body); err != nil {
+			return nil, fmt.Errorf("%w: %w", errBadRequest, err)
+		}
+		return struct{}{}, do(request.Context(), body)
+	})
+}
+
+func respond(w http.ResponseWriter, result any, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientTimeout))
+	if err != nil {
+		w.WriteHeader(statusOf(err))
+		result = failure{err.Error()}
+	}
+	_ = json.NewEncoder(w).Encode(result) // the client may be gone
+}
+
+func statusOf(err error) int {
+	switch {
+	case errors.Is(err, errBadRequest):
+		return http.StatusBadRequest
+	case errors.Is(err, names.ErrUnknown):
+		return http.StatusNotFound
+	case errors.Is(err, host.ErrClosed), errors.Is(err, host.ErrBusy), errors.Is(err, context.DeadlineExceeded):
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusConflict
+}

@@ -1,0 +1,59 @@
+package fabric
+
+import (
+	"math/bits"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/packet"
+)
+
+// flood copies a multicast packet along the switches' tables. A tree enters no
+// port twice, so the number of ports bounds the work that a loop can cause.
+func (w *Work) flood(from *port, pkt packet.Packet) {
+	j := journey{packet: pkt}
+	w.spread(&j, from, true)
+	for budget := from.node.fabric.ports; budget > 0 && len(w.entering) > 0; budget-- {
+		last := len(w.entering) - 1
+		in := w.entering[last]
+		w.entering[last], w.entering = nil, w.entering[:last]
+		if w.spread(&j, in, false) {
+			w.deliver(in, pkt)
+		}
+	}
+	clear(w.entering) // a pooled list must not keep a fabric alive
+	w.entering = w.entering[:0]
+}
+
+// spread takes a multicast packet through one node, and reports whether it is for that node too.
+func (w *Work) spread(j *journey, in *port, starting bool) (arrived bool) {
+	n := in.node
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if starting && in.info.State != ib.PortActive || !starting && !j.enter(in) {
+		return false
+	}
+	if n.sw == nil {
+		if starting {
+			w.branch(j, in)
+		}
+		return !starting
+	}
+	for position, mask := range n.sw.masks(j.packet.DLID(), len(n.ports)) {
+		for ; mask != 0; mask &= mask - 1 {
+			switch out := 16*position + bits.TrailingZeros16(mask); {
+			case out == int(in.number) || out >= len(n.ports):
+			case out == 0:
+				arrived = true
+			default:
+				w.branch(j, &n.ports[out])
+			}
+		}
+	}
+	return arrived
+}
+
+func (w *Work) branch(j *journey, out *port) {
+	if next := j.leave(out); next != nil {
+		w.entering = append(w.entering, next)
+	}
+}
