@@ -1,0 +1,75 @@
+package cm
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The errors of this package, for use with [errors.Is]. A peer that does not
+// answer is mad.ErrTimeout, and a bad argument mad.ErrInvalid.
+var (
+	ErrClosed       = errors.New("closed at this end")
+	ErrDisconnected = errors.New("the peer disconnected")
+	ErrStale        = errors.New("stale connection: its queue pair has been offered for another")
+	ErrNoListener   = errors.New("nobody listens")
+	ErrServiceInUse = errors.New("the service has a listener")
+	ErrQPInUse      = errors.New("the queue pair is connected or in time-wait")
+	ErrTooMany      = errors.New("too many connections")
+)
+
+// A Reason says why a connection was rejected.
+type Reason uint16
+
+// The reasons that ibex gives.
+const (
+	ReasonNoResources  Reason = 3
+	ReasonTimeout      Reason = 4
+	ReasonUnsupported  Reason = 5
+	ReasonUnknownID    Reason = 6
+	ReasonNoListener   Reason = 8
+	ReasonBadTransport Reason = 9
+	ReasonStale        Reason = 10
+	ReasonBadMTU       Reason = 26
+	ReasonConsumer     Reason = 28
+)
+
+var reasons = map[Reason]string{
+	ReasonNoResources:  "no resources",
+	ReasonTimeout:      "it gave up waiting",
+	ReasonUnsupported:  "unsupported request",
+	ReasonUnknownID:    "it knows no such connection",
+	ReasonNoListener:   "nobody listens",
+	ReasonBadTransport: "unsupported transport",
+	ReasonStale:        "stale connection",
+	ReasonBadMTU:       "invalid path MTU",
+	ReasonConsumer:     "refused by the application",
+}
+
+func (r Reason) String() string {
+	if text, ok := reasons[r]; ok {
+		return fmt.Sprintf("%s (reason %d)", text, uint16(r))
+	}
+	return fmt.Sprintf("reason %d", uint16(r))
+}
+
+// A Rejection is the peer's REJ, as an error.
+type Rejection struct {
+	Reason  Reason
+	Private []byte // padded with zeros
+}
+
+func (r *Rejection) Error() string { return "rejected by the peer: " + r.Reason.String() }
+
+// Is makes a rejection match [ErrNoListener] or [ErrStale] if that is its reason.
+func (r *Rejection) Is(target error) bool {
+	return target == ErrNoListener && r.Reason == ReasonNoListener || target == ErrStale && r.Reason == ReasonStale
+}
+
+// A Disconnection is the peer's DREQ, as an error that matches [ErrDisconnected].
+type Disconnection struct {
+	Private []byte // padded with zeros
+}
+
+func (d *Disconnection) Error() string { return ErrDisconnected.Error() }
+
+func (d *Disconnection) Unwrap() error { return ErrDisconnected }
