@@ -25,6 +25,8 @@ type Status struct {
 	Sweeps, Partial int
 	// SMPs counts all that the manager has sent.
 	SMPs int
+	// Timeouts counts those of them that got no response, and Traps the traps that came.
+	Timeouts, Traps int
 	// Switches and EndPorts are what the last of them found. Each switch has one
 	// end port.
 	Switches, EndPorts int
@@ -132,6 +134,7 @@ func (a *agenda) report(w *smp.Window) Status {
 	defer a.mu.Unlock()
 	s := a.status
 	s.Busy = a.idle != nil && s.State != mad.SMNotActive
+	s.Timeouts = w.Timeouts()
 	done, total := w.Progress()
 	if s.SMPs = done; s.Phase != "" {
 		s.Done, s.Total = done-a.phaseStart, total-a.phaseStart

@@ -68,6 +68,7 @@ func (m *Manager) dispatch(msg *mad.Message) {
 		// First the manager is busy, then the trap is no longer pending: one
 		// who waits for both sees no gap.
 		m.noteTrap(d)
+		m.agenda.update(func(s *Status) { s.Traps++ })
 		if mad.SMP(d).MKey() == 0 { // a repression needs the key, which a trap need not carry
 			mad.SMP(d).SetMKey(m.cfg.MKey)
 		}

@@ -71,7 +71,7 @@ type Window struct {
 	out, in mad.Message
 	path    [mad.MaxHops + 1]uint8
 
-	queued, done atomic.Int64
+	queued, done, timeouts atomic.Int64
 }
 
 type slot struct {
@@ -144,6 +144,9 @@ func (w *Window) Progress() (done, total int) {
 	done = int(w.done.Load())
 	return done, max(done, int(w.queued.Load()))
 }
+
+// Timeouts counts the requests that were sent and never answered. Any goroutine may call it.
+func (w *Window) Timeouts() int { return int(w.timeouts.Load()) }
 
 // Queue adds a request. Those for one target are sent in order.
 func (w *Window) Queue(t *Target, r Request) { w.QueueRange(t, r, 1) }
@@ -282,6 +285,7 @@ func (w *Window) complete(m *mad.Message) {
 	switch {
 	case m.Err != nil && w.retry(s):
 	case m.Err != nil:
+		w.timeouts.Add(1)
 		w.slowDown(&s)
 		if s.Op != &w.check {
 			w.suspect(s.target)

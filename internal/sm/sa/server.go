@@ -46,6 +46,7 @@ type Server struct {
 	queue    chan *request
 	overflow tally // the manager's goroutine has it
 	exchange exchange
+	Counts   Counts
 
 	// The rest belongs to Serve.
 	net      *subnet.Subnet
@@ -102,6 +103,7 @@ func (s *Server) Enqueue(m *mad.Message) {
 	case s.queue <- r:
 	default:
 		requests.Put(r)
+		s.Counts.note(m.Data, nil)
 		s.overflow.warn(s.cfg.Log, "the SA's queue is full")
 	}
 }
@@ -128,7 +130,9 @@ func (s *Server) serve(r *request) {
 		return // a retry of what will be answered
 	}
 	q := &s.query
-	switch reply := q.answer(s, r); {
+	reply := q.answer(s, r)
+	s.Counts.note(r.data[:], reply)
+	switch {
 	case reply == nil:
 		s.cfg.Log.Debug("SA request with a wrong key", "lid", r.from.LID)
 	case !s.hold(r, reply, q.table.loads && q.isChange()):
