@@ -162,7 +162,7 @@ func TestASwitchThatRefusesItsTableCarriesNoTraffic(t *testing.T) {
 		if err := m.Status().Err; state != ib.PortInit || !errors.Is(err, mad.StatusInvalidValue) {
 			t.Errorf("its port is %v; error %v", state, err)
 		}
-		if time.Sleep(time.Minute); m.Status().Sweeps > 25 {
+		if time.Sleep(time.Minute); m.Status().Sweeps > 20 {
 			t.Errorf("%d sweeps in a minute: no back-off", m.Status().Sweeps)
 		}
 		port.OnSend(nil)

@@ -151,7 +151,7 @@ func TestPartialSweepsEndAsAHeavyOneWould(t *testing.T) {
 		})
 	}
 	// A fault that strikes during a sweep may well make it a heavy one.
-	if partial < sweeps/2 {
+	if partial < sweeps*9/10 {
 		t.Errorf("only %d of %d sweeps were partial", partial, sweeps)
 	}
 }
@@ -324,7 +324,7 @@ func TestFallsBackToAHeavySweep(t *testing.T) {
 			onRunning(t, tree8, sm.Config{Priority: 1}, func(t *testing.T, r *running) {
 				fault(r)
 				settle(t, r.Rig, r.m, time.Minute)
-				if s := r.m.Status(); s.Sweeps-s.Partial < 2 || !s.Up {
+				if s := r.m.Status(); s.Sweeps-s.Partial < 2 || s.Sweeps != 3 || !s.Up {
 					t.Errorf("%+v", s)
 				}
 			})
