@@ -140,3 +140,6 @@ func (x *Index) home(name, what string) (home, error) {
 	}
 	return at, nil
 }
+
+// Knows reports whether a name means anything, even if more than one thing.
+func (x *Index) Knows(name string) bool { return x.find(name).node != nil }

@@ -24,12 +24,15 @@ type Index struct {
 	hosts  []*topology.Host
 	byHost map[string]*topology.Host
 	homes  map[*topology.Node]home
+	// numbered has every host that there ever was, and nil for one that has gone.
+	numbered []*topology.Host
 }
 
 // A home is a node's place in its host.
 type home struct {
 	host    *topology.Host
 	adapter topology.Adapter
+	number  int
 }
 
 // A rank says which meaning of a name wins: the lowest.
@@ -52,34 +55,74 @@ type meaning struct {
 
 // New indexes t, which must be valid and must not change afterwards.
 func New(t *topology.Topology) *Index {
-	hosts := t.Hosts()
-	x := &Index{
-		byName: make(map[string]meaning, 3*len(t.Nodes)+len(hosts)),
-		byGUID: make(map[ib.GUID]*topology.Node, len(t.Nodes)),
-		ports:  make(map[ib.GUID]topology.PortRef, len(t.Nodes)),
-		hosts:  make([]*topology.Host, len(hosts)),
-		byHost: make(map[string]*topology.Host, len(hosts)),
-		homes:  make(map[*topology.Node]home, len(t.Nodes)),
+	return new(Index).Changed(t, t.Hosts())
+}
+
+// Changed returns the index of t, which has the nodes of some new hosts, and
+// perhaps more or fewer switches and fewer hosts, than the topology of x. Hosts
+// that stay keep their names, numbers and pointers.
+func (x *Index) Changed(t *topology.Topology, added []topology.Host) *Index {
+	hosts := len(x.hosts) + len(added)
+	y := &Index{
+		byName:   make(map[string]meaning, 3*len(t.Nodes)+hosts),
+		byGUID:   make(map[ib.GUID]*topology.Node, len(t.Nodes)),
+		ports:    make(map[ib.GUID]topology.PortRef, len(t.Nodes)),
+		hosts:    make([]*topology.Host, 0, hosts),
+		byHost:   make(map[string]*topology.Host, hosts),
+		homes:    make(map[*topology.Node]home, len(t.Nodes)),
+		numbered: slices.Concat(x.numbered, make([]*topology.Host, len(added))),
 	}
 	for _, n := range t.Nodes {
-		x.addNode(n)
+		y.addNode(n)
 	}
-	for i := range hosts {
-		h := &hosts[i]
-		x.hosts[i], x.byHost[h.Name] = h, h
-		for _, a := range h.Adapters {
-			x.homes[a.Node] = home{h, a}
-			x.add(h.Name+"/"+a.Device, rankDevice, a.Node)
-			x.add(h.Name, rankHost, a.Node)
+	for i := range added {
+		y.numbered[len(x.numbered)+i] = &added[i]
+	}
+	for number, h := range y.numbered {
+		if h != nil && y.Has(h.Adapters[0].Node) {
+			y.addHost(h, number)
+		} else {
+			y.numbered[number] = nil
 		}
 	}
 	for _, n := range t.Nodes {
-		if n.Type == ib.Switch {
+		if at, known := x.homes[n]; known && n.Type == ib.Switch {
+			y.homes[n] = at
+		} else if n.Type == ib.Switch {
 			a := topology.Adapter{Device: switchDevice, Node: n}
-			x.homes[n] = home{&topology.Host{Name: x.Name(n), Adapters: []topology.Adapter{a}}, a}
+			y.homes[n] = home{&topology.Host{Name: y.Name(n), Adapters: []topology.Adapter{a}}, a, -1}
 		}
 	}
-	return x
+	return y
+}
+
+// Has reports whether n is in the topology.
+func (x *Index) Has(n *topology.Node) bool { return x.byGUID[n.GUID] == n }
+
+func (x *Index) addHost(h *topology.Host, number int) {
+	x.hosts, x.byHost[h.Name] = append(x.hosts, h), h
+	for _, a := range h.Adapters {
+		x.homes[a.Node] = home{h, a, number}
+		x.add(h.Name+"/"+a.Device, rankDevice, a.Node)
+		x.add(h.Name, rankHost, a.Node)
+	}
+}
+
+// Number returns a host's place, from 0, among all that there ever were. It is
+// -1 for a switch, and for a host that has gone.
+func (x *Index) Number(h *topology.Host) int {
+	if at, ok := x.homes[h.Adapters[0].Node]; ok {
+		return at.number
+	}
+	return -1
+}
+
+// Numbered returns the host that has a number, or nil.
+func (x *Index) Numbered(number int) *topology.Host {
+	if number < 0 || number >= len(x.numbered) {
+		return nil
+	}
+	return x.numbered[number]
 }
 
 func (x *Index) addNode(n *topology.Node) {
