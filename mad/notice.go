@@ -49,6 +49,8 @@ const (
 	TrapGroupCreated     TrapNumber = 66  // GIDDetails
 	TrapGroupDeleted     TrapNumber = 67  // GIDDetails
 	TrapLinkChange       TrapNumber = 128 // LinkChangeDetails
+	TrapLinkIntegrity    TrapNumber = 129 // ThresholdDetails
+	TrapBufferOverrun    TrapNumber = 130 // ThresholdDetails
 	TrapLocalChange      TrapNumber = 144 // LocalChangeDetails
 	TrapBadMKey          TrapNumber = 256 // BadMKeyDetails
 	TrapBadPKey          TrapNumber = 257 // BadKeyDetails
@@ -67,6 +69,14 @@ type GIDDetails struct {
 //wire:struct 54
 type LinkChangeDetails struct {
 	LID ib.LID `wire:"0,16"`
+}
+
+// ThresholdDetails name a port whose errors have passed a threshold of its [PortInfo].
+//
+//wire:struct 54
+type ThresholdDetails struct {
+	LID  ib.LID `wire:"16,16"`
+	Port uint8  `wire:"32,8"`
 }
 
 // LocalChangeDetails tell what a port changed by itself.

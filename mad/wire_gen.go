@@ -8,6 +8,300 @@ import (
 	"github.com/ibex-fabric/ibex/ib"
 )
 
+// Encode writes x over the first 44 bytes of b, which must have that many.
+func (x *PortCounters) Encode(b []byte) {
+	_ = b[43]
+	clear(b[:44])
+	b[1] = byte(x.Port)
+	binary.BigEndian.PutUint16(b[2:], uint16(x.Select))
+	binary.BigEndian.PutUint16(b[4:], uint16(x.SymbolErrors))
+	b[6] = byte(x.LinkErrorRecoveries)
+	b[7] = byte(x.LinkDowned)
+	binary.BigEndian.PutUint16(b[8:], uint16(x.RcvErrors))
+	binary.BigEndian.PutUint16(b[10:], uint16(x.RcvRemotePhysicalErrors))
+	binary.BigEndian.PutUint16(b[12:], uint16(x.RcvSwitchRelayErrors))
+	binary.BigEndian.PutUint16(b[14:], uint16(x.XmitDiscards))
+	b[16] = byte(x.XmitConstraintErrors)
+	b[17] = byte(x.RcvConstraintErrors)
+	b[18] = byte(x.Select2)
+	b[19] |= byte(uint64(x.LinkIntegrityErrors) & 0xf << 4 >> 0)
+	b[19] |= byte(uint64(x.ExcessiveBufferOverruns) & 0xf << 0 >> 0)
+	binary.BigEndian.PutUint16(b[20:], uint16(x.QP1Dropped))
+	binary.BigEndian.PutUint16(b[22:], uint16(x.VL15Dropped))
+	binary.BigEndian.PutUint32(b[24:], uint32(x.XmitData))
+	binary.BigEndian.PutUint32(b[28:], uint32(x.RcvData))
+	binary.BigEndian.PutUint32(b[32:], uint32(x.XmitPackets))
+	binary.BigEndian.PutUint32(b[36:], uint32(x.RcvPackets))
+	binary.BigEndian.PutUint32(b[40:], uint32(x.XmitWait))
+}
+
+// Decode reads x from the first 44 bytes of b, which must have that many.
+func (x *PortCounters) Decode(b []byte) {
+	_ = b[43]
+	x.Port = uint8(b[1])
+	x.Select = uint16(binary.BigEndian.Uint16(b[2:]))
+	x.SymbolErrors = uint16(binary.BigEndian.Uint16(b[4:]))
+	x.LinkErrorRecoveries = uint8(b[6])
+	x.LinkDowned = uint8(b[7])
+	x.RcvErrors = uint16(binary.BigEndian.Uint16(b[8:]))
+	x.RcvRemotePhysicalErrors = uint16(binary.BigEndian.Uint16(b[10:]))
+	x.RcvSwitchRelayErrors = uint16(binary.BigEndian.Uint16(b[12:]))
+	x.XmitDiscards = uint16(binary.BigEndian.Uint16(b[14:]))
+	x.XmitConstraintErrors = uint8(b[16])
+	x.RcvConstraintErrors = uint8(b[17])
+	x.Select2 = uint8(b[18])
+	x.LinkIntegrityErrors = uint8((uint64(b[19]) << 0) >> 4 & 0xf)
+	x.ExcessiveBufferOverruns = uint8((uint64(b[19]) << 0) >> 0 & 0xf)
+	x.QP1Dropped = uint16(binary.BigEndian.Uint16(b[20:]))
+	x.VL15Dropped = uint16(binary.BigEndian.Uint16(b[22:]))
+	x.XmitData = uint32(binary.BigEndian.Uint32(b[24:]))
+	x.RcvData = uint32(binary.BigEndian.Uint32(b[28:]))
+	x.XmitPackets = uint32(binary.BigEndian.Uint32(b[32:]))
+	x.RcvPackets = uint32(binary.BigEndian.Uint32(b[36:]))
+	x.XmitWait = uint32(binary.BigEndian.Uint32(b[40:]))
+}
+
+// AttrID returns AttrPortCounters.
+func (*PortCounters) AttrID() AttrID { return AttrPortCounters }
+
+// WireSize returns 44.
+func (*PortCounters) WireSize() int { return 44 }
+
+// Encode writes x over the first 184 bytes of b, which must have that many.
+func (x *PortCountersExtended) Encode(b []byte) {
+	_ = b[183]
+	clear(b[:184])
+	b[1] = byte(x.Port)
+	binary.BigEndian.PutUint16(b[2:], uint16(x.Select))
+	binary.BigEndian.PutUint32(b[4:], uint32(x.Select2))
+	binary.BigEndian.PutUint64(b[8:], uint64(x.XmitData))
+	binary.BigEndian.PutUint64(b[16:], uint64(x.RcvData))
+	binary.BigEndian.PutUint64(b[24:], uint64(x.XmitPackets))
+	binary.BigEndian.PutUint64(b[32:], uint64(x.RcvPackets))
+	binary.BigEndian.PutUint64(b[40:], uint64(x.UnicastXmitPackets))
+	binary.BigEndian.PutUint64(b[48:], uint64(x.UnicastRcvPackets))
+	binary.BigEndian.PutUint64(b[56:], uint64(x.MulticastXmitPackets))
+	binary.BigEndian.PutUint64(b[64:], uint64(x.MulticastRcvPackets))
+	binary.BigEndian.PutUint64(b[72:], uint64(x.SymbolErrors))
+	binary.BigEndian.PutUint64(b[80:], uint64(x.LinkErrorRecoveries))
+	binary.BigEndian.PutUint64(b[88:], uint64(x.LinkDowned))
+	binary.BigEndian.PutUint64(b[96:], uint64(x.RcvErrors))
+	binary.BigEndian.PutUint64(b[104:], uint64(x.RcvRemotePhysicalErrors))
+	binary.BigEndian.PutUint64(b[112:], uint64(x.RcvSwitchRelayErrors))
+	binary.BigEndian.PutUint64(b[120:], uint64(x.XmitDiscards))
+	binary.BigEndian.PutUint64(b[128:], uint64(x.XmitConstraintErrors))
+	binary.BigEndian.PutUint64(b[136:], uint64(x.RcvConstraintErrors))
+	binary.BigEndian.PutUint64(b[144:], uint64(x.LinkIntegrityErrors))
+	binary.BigEndian.PutUint64(b[152:], uint64(x.ExcessiveBufferOverruns))
+	binary.BigEndian.PutUint64(b[160:], uint64(x.VL15Dropped))
+	binary.BigEndian.PutUint64(b[168:], uint64(x.XmitWait))
+	binary.BigEndian.PutUint64(b[176:], uint64(x.QP1Dropped))
+}
+
+// Decode reads x from the first 184 bytes of b, which must have that many.
+func (x *PortCountersExtended) Decode(b []byte) {
+	_ = b[183]
+	x.Port = uint8(b[1])
+	x.Select = uint16(binary.BigEndian.Uint16(b[2:]))
+	x.Select2 = uint32(binary.BigEndian.Uint32(b[4:]))
+	x.XmitData = uint64(binary.BigEndian.Uint64(b[8:]))
+	x.RcvData = uint64(binary.BigEndian.Uint64(b[16:]))
+	x.XmitPackets = uint64(binary.BigEndian.Uint64(b[24:]))
+	x.RcvPackets = uint64(binary.BigEndian.Uint64(b[32:]))
+	x.UnicastXmitPackets = uint64(binary.BigEndian.Uint64(b[40:]))
+	x.UnicastRcvPackets = uint64(binary.BigEndian.Uint64(b[48:]))
+	x.MulticastXmitPackets = uint64(binary.BigEndian.Uint64(b[56:]))
+	x.MulticastRcvPackets = uint64(binary.BigEndian.Uint64(b[64:]))
+	x.SymbolErrors = uint64(binary.BigEndian.Uint64(b[72:]))
+	x.LinkErrorRecoveries = uint64(binary.BigEndian.Uint64(b[80:]))
+	x.LinkDowned = uint64(binary.BigEndian.Uint64(b[88:]))
+	x.RcvErrors = uint64(binary.BigEndian.Uint64(b[96:]))
+	x.RcvRemotePhysicalErrors = uint64(binary.BigEndian.Uint64(b[104:]))
+	x.RcvSwitchRelayErrors = uint64(binary.BigEndian.Uint64(b[112:]))
+	x.XmitDiscards = uint64(binary.BigEndian.Uint64(b[120:]))
+	x.XmitConstraintErrors = uint64(binary.BigEndian.Uint64(b[128:]))
+	x.RcvConstraintErrors = uint64(binary.BigEndian.Uint64(b[136:]))
+	x.LinkIntegrityErrors = uint64(binary.BigEndian.Uint64(b[144:]))
+	x.ExcessiveBufferOverruns = uint64(binary.BigEndian.Uint64(b[152:]))
+	x.VL15Dropped = uint64(binary.BigEndian.Uint64(b[160:]))
+	x.XmitWait = uint64(binary.BigEndian.Uint64(b[168:]))
+	x.QP1Dropped = uint64(binary.BigEndian.Uint64(b[176:]))
+}
+
+// AttrID returns AttrPortCountersExtended.
+func (*PortCountersExtended) AttrID() AttrID { return AttrPortCountersExtended }
+
+// WireSize returns 184.
+func (*PortCountersExtended) WireSize() int { return 184 }
+
+// Encode writes x over the first 16 bytes of b, which must have that many.
+func (x *PortRcvErrorDetails) Encode(b []byte) {
+	_ = b[15]
+	clear(b[:16])
+	b[1] = byte(x.Port)
+	binary.BigEndian.PutUint16(b[2:], uint16(x.Select))
+	binary.BigEndian.PutUint16(b[4:], uint16(x.LocalPhysical))
+	binary.BigEndian.PutUint16(b[6:], uint16(x.Malformed))
+	binary.BigEndian.PutUint16(b[8:], uint16(x.BufferOverrun))
+	binary.BigEndian.PutUint16(b[10:], uint16(x.DLIDMapping))
+	binary.BigEndian.PutUint16(b[12:], uint16(x.VLMapping))
+	binary.BigEndian.PutUint16(b[14:], uint16(x.Looping))
+}
+
+// Decode reads x from the first 16 bytes of b, which must have that many.
+func (x *PortRcvErrorDetails) Decode(b []byte) {
+	_ = b[15]
+	x.Port = uint8(b[1])
+	x.Select = uint16(binary.BigEndian.Uint16(b[2:]))
+	x.LocalPhysical = uint16(binary.BigEndian.Uint16(b[4:]))
+	x.Malformed = uint16(binary.BigEndian.Uint16(b[6:]))
+	x.BufferOverrun = uint16(binary.BigEndian.Uint16(b[8:]))
+	x.DLIDMapping = uint16(binary.BigEndian.Uint16(b[10:]))
+	x.VLMapping = uint16(binary.BigEndian.Uint16(b[12:]))
+	x.Looping = uint16(binary.BigEndian.Uint16(b[14:]))
+}
+
+// AttrID returns AttrPortRcvErrorDetails.
+func (*PortRcvErrorDetails) AttrID() AttrID { return AttrPortRcvErrorDetails }
+
+// WireSize returns 16.
+func (*PortRcvErrorDetails) WireSize() int { return 16 }
+
+// Encode writes x over the first 12 bytes of b, which must have that many.
+func (x *PortXmitDiscardDetails) Encode(b []byte) {
+	_ = b[11]
+	clear(b[:12])
+	b[1] = byte(x.Port)
+	binary.BigEndian.PutUint16(b[2:], uint16(x.Select))
+	binary.BigEndian.PutUint16(b[4:], uint16(x.Inactive))
+	binary.BigEndian.PutUint16(b[6:], uint16(x.NeighborMTU))
+	binary.BigEndian.PutUint16(b[8:], uint16(x.SwitchLifetime))
+	binary.BigEndian.PutUint16(b[10:], uint16(x.HOQLifetime))
+}
+
+// Decode reads x from the first 12 bytes of b, which must have that many.
+func (x *PortXmitDiscardDetails) Decode(b []byte) {
+	_ = b[11]
+	x.Port = uint8(b[1])
+	x.Select = uint16(binary.BigEndian.Uint16(b[2:]))
+	x.Inactive = uint16(binary.BigEndian.Uint16(b[4:]))
+	x.NeighborMTU = uint16(binary.BigEndian.Uint16(b[6:]))
+	x.SwitchLifetime = uint16(binary.BigEndian.Uint16(b[8:]))
+	x.HOQLifetime = uint16(binary.BigEndian.Uint16(b[10:]))
+}
+
+// AttrID returns AttrPortXmitDiscardDetails.
+func (*PortXmitDiscardDetails) AttrID() AttrID { return AttrPortXmitDiscardDetails }
+
+// WireSize returns 12.
+func (*PortXmitDiscardDetails) WireSize() int { return 12 }
+
+// Encode writes x over the first 68 bytes of b, which must have that many.
+func (x *PortXmitDataSL) Encode(b []byte) {
+	_ = b[67]
+	clear(b[:68])
+	b[1] = byte(x.Port)
+	binary.BigEndian.PutUint16(b[2:], uint16(x.Select))
+	binary.BigEndian.PutUint32(b[4:], uint32(x.Data[0]))
+	binary.BigEndian.PutUint32(b[8:], uint32(x.Data[1]))
+	binary.BigEndian.PutUint32(b[12:], uint32(x.Data[2]))
+	binary.BigEndian.PutUint32(b[16:], uint32(x.Data[3]))
+	binary.BigEndian.PutUint32(b[20:], uint32(x.Data[4]))
+	binary.BigEndian.PutUint32(b[24:], uint32(x.Data[5]))
+	binary.BigEndian.PutUint32(b[28:], uint32(x.Data[6]))
+	binary.BigEndian.PutUint32(b[32:], uint32(x.Data[7]))
+	binary.BigEndian.PutUint32(b[36:], uint32(x.Data[8]))
+	binary.BigEndian.PutUint32(b[40:], uint32(x.Data[9]))
+	binary.BigEndian.PutUint32(b[44:], uint32(x.Data[10]))
+	binary.BigEndian.PutUint32(b[48:], uint32(x.Data[11]))
+	binary.BigEndian.PutUint32(b[52:], uint32(x.Data[12]))
+	binary.BigEndian.PutUint32(b[56:], uint32(x.Data[13]))
+	binary.BigEndian.PutUint32(b[60:], uint32(x.Data[14]))
+	binary.BigEndian.PutUint32(b[64:], uint32(x.Data[15]))
+}
+
+// Decode reads x from the first 68 bytes of b, which must have that many.
+func (x *PortXmitDataSL) Decode(b []byte) {
+	_ = b[67]
+	x.Port = uint8(b[1])
+	x.Select = uint16(binary.BigEndian.Uint16(b[2:]))
+	x.Data[0] = uint32(binary.BigEndian.Uint32(b[4:]))
+	x.Data[1] = uint32(binary.BigEndian.Uint32(b[8:]))
+	x.Data[2] = uint32(binary.BigEndian.Uint32(b[12:]))
+	x.Data[3] = uint32(binary.BigEndian.Uint32(b[16:]))
+	x.Data[4] = uint32(binary.BigEndian.Uint32(b[20:]))
+	x.Data[5] = uint32(binary.BigEndian.Uint32(b[24:]))
+	x.Data[6] = uint32(binary.BigEndian.Uint32(b[28:]))
+	x.Data[7] = uint32(binary.BigEndian.Uint32(b[32:]))
+	x.Data[8] = uint32(binary.BigEndian.Uint32(b[36:]))
+	x.Data[9] = uint32(binary.BigEndian.Uint32(b[40:]))
+	x.Data[10] = uint32(binary.BigEndian.Uint32(b[44:]))
+	x.Data[11] = uint32(binary.BigEndian.Uint32(b[48:]))
+	x.Data[12] = uint32(binary.BigEndian.Uint32(b[52:]))
+	x.Data[13] = uint32(binary.BigEndian.Uint32(b[56:]))
+	x.Data[14] = uint32(binary.BigEndian.Uint32(b[60:]))
+	x.Data[15] = uint32(binary.BigEndian.Uint32(b[64:]))
+}
+
+// AttrID returns AttrPortXmitDataSL.
+func (*PortXmitDataSL) AttrID() AttrID { return AttrPortXmitDataSL }
+
+// WireSize returns 68.
+func (*PortXmitDataSL) WireSize() int { return 68 }
+
+// Encode writes x over the first 68 bytes of b, which must have that many.
+func (x *PortRcvDataSL) Encode(b []byte) {
+	_ = b[67]
+	clear(b[:68])
+	b[1] = byte(x.Port)
+	binary.BigEndian.PutUint16(b[2:], uint16(x.Select))
+	binary.BigEndian.PutUint32(b[4:], uint32(x.Data[0]))
+	binary.BigEndian.PutUint32(b[8:], uint32(x.Data[1]))
+	binary.BigEndian.PutUint32(b[12:], uint32(x.Data[2]))
+	binary.BigEndian.PutUint32(b[16:], uint32(x.Data[3]))
+	binary.BigEndian.PutUint32(b[20:], uint32(x.Data[4]))
+	binary.BigEndian.PutUint32(b[24:], uint32(x.Data[5]))
+	binary.BigEndian.PutUint32(b[28:], uint32(x.Data[6]))
+	binary.BigEndian.PutUint32(b[32:], uint32(x.Data[7]))
+	binary.BigEndian.PutUint32(b[36:], uint32(x.Data[8]))
+	binary.BigEndian.PutUint32(b[40:], uint32(x.Data[9]))
+	binary.BigEndian.PutUint32(b[44:], uint32(x.Data[10]))
+	binary.BigEndian.PutUint32(b[48:], uint32(x.Data[11]))
+	binary.BigEndian.PutUint32(b[52:], uint32(x.Data[12]))
+	binary.BigEndian.PutUint32(b[56:], uint32(x.Data[13]))
+	binary.BigEndian.PutUint32(b[60:], uint32(x.Data[14]))
+	binary.BigEndian.PutUint32(b[64:], uint32(x.Data[15]))
+}
+
+// Decode reads x from the first 68 bytes of b, which must have that many.
+func (x *PortRcvDataSL) Decode(b []byte) {
+	_ = b[67]
+	x.Port = uint8(b[1])
+	x.Select = uint16(binary.BigEndian.Uint16(b[2:]))
+	x.Data[0] = uint32(binary.BigEndian.Uint32(b[4:]))
+	x.Data[1] = uint32(binary.BigEndian.Uint32(b[8:]))
+	x.Data[2] = uint32(binary.BigEndian.Uint32(b[12:]))
+	x.Data[3] = uint32(binary.BigEndian.Uint32(b[16:]))
+	x.Data[4] = uint32(binary.BigEndian.Uint32(b[20:]))
+	x.Data[5] = uint32(binary.BigEndian.Uint32(b[24:]))
+	x.Data[6] = uint32(binary.BigEndian.Uint32(b[28:]))
+	x.Data[7] = uint32(binary.BigEndian.Uint32(b[32:]))
+	x.Data[8] = uint32(binary.BigEndian.Uint32(b[36:]))
+	x.Data[9] = uint32(binary.BigEndian.Uint32(b[40:]))
+	x.Data[10] = uint32(binary.BigEndian.Uint32(b[44:]))
+	x.Data[11] = uint32(binary.BigEndian.Uint32(b[48:]))
+	x.Data[12] = uint32(binary.BigEndian.Uint32(b[52:]))
+	x.Data[13] = uint32(binary.BigEndian.Uint32(b[56:]))
+	x.Data[14] = uint32(binary.BigEndian.Uint32(b[60:]))
+	x.Data[15] = uint32(binary.BigEndian.Uint32(b[64:]))
+}
+
+// AttrID returns AttrPortRcvDataSL.
+func (*PortRcvDataSL) AttrID() AttrID { return AttrPortRcvDataSL }
+
+// WireSize returns 68.
+func (*PortRcvDataSL) WireSize() int { return 68 }
+
 // Encode writes x over the first 24 bytes of b, which must have that many.
 func (x *Header) Encode(b []byte) {
 	_ = b[23]
@@ -369,6 +663,21 @@ func (x *LinkChangeDetails) Encode(b []byte) {
 func (x *LinkChangeDetails) Decode(b []byte) {
 	_ = b[53]
 	x.LID = ib.LID(binary.BigEndian.Uint16(b[0:]))
+}
+
+// Encode writes x over the first 54 bytes of b, which must have that many.
+func (x *ThresholdDetails) Encode(b []byte) {
+	_ = b[53]
+	clear(b[:54])
+	binary.BigEndian.PutUint16(b[2:], uint16(x.LID))
+	b[4] = byte(x.Port)
+}
+
+// Decode reads x from the first 54 bytes of b, which must have that many.
+func (x *ThresholdDetails) Decode(b []byte) {
+	_ = b[53]
+	x.LID = ib.LID(binary.BigEndian.Uint16(b[2:]))
+	x.Port = uint8(b[4])
 }
 
 // Encode writes x over the first 54 bytes of b, which must have that many.

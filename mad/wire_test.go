@@ -21,7 +21,8 @@ func allAttributes() []mad.Attribute {
 		new(mad.MellanoxPortInfo), new(mad.NodeRecord), new(mad.PortInfoRecord), new(mad.LinkRecord), new(mad.PathRecord),
 		new(mad.MCMemberRecord), new(mad.ServiceRecord), new(mad.InformInfoRecord), new(mad.SMInfoRecord), new(mad.SwitchInfoRecord),
 		new(mad.LinearForwardingTableRecord), new(mad.MulticastForwardingTableRecord), new(mad.GUIDInfoRecord), new(mad.PKeyTableRecord),
-		new(mad.SLToVLTableRecord), new(mad.VLArbitrationTableRecord),
+		new(mad.SLToVLTableRecord), new(mad.VLArbitrationTableRecord), new(mad.PortCounters), new(mad.PortCountersExtended),
+		new(mad.PortRcvErrorDetails), new(mad.PortXmitDiscardDetails), new(mad.PortXmitDataSL), new(mad.PortRcvDataSL),
 	}
 }
 
