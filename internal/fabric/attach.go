@@ -143,7 +143,7 @@ func (a *Attachment) Send(w *Work, number uint8, pkt packet.Packet) error {
 			return nil
 		}
 	}
-	w.queue.Push(flight{p, pkt})
+	w.send(p, pkt)
 	return nil
 }
 

@@ -66,7 +66,7 @@ func (in *port) manage(w *Work, pkt packet.Packet) verdict {
 		source = in.endPort().info.LID
 	}
 	pkt.SetLIDs(source, pkt.SLID())
-	w.queue.Push(flight{in.endPort(), pkt})
+	w.send(in.endPort(), pkt)
 	return answered
 }
 

@@ -101,7 +101,7 @@ func (p *port) sendTrap(w *Work, t *trap, now time.Time) {
 	t.notice.Encode(d.Data())
 	header := packet.UD{SLID: p.info.LID, DLID: p.info.SMLID, SL: p.info.SMSL, PKey: ib.DefaultPKey}
 	if !p.isMute() {
-		w.queue.Push(flight{p, header.Append(w.Buffer(), d)})
+		w.send(p, header.Append(w.Buffer(), d))
 	}
 
 	t.due, t.wait = now.Add(t.wait), min(2*t.wait, maxTrapRetry)

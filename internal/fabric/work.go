@@ -21,6 +21,7 @@ type Work struct {
 	now   time.Time // zero until someone asks
 	runs  atomic.Uint64
 
+	chores   []Chore
 	entering []*port // where copies of a multicast packet have yet to go
 }
 
@@ -28,6 +29,7 @@ type Work struct {
 type flight struct {
 	from   *port
 	packet packet.Packet
+	next   func(*Work) // instead of a packet
 }
 
 const (
@@ -60,6 +62,20 @@ func (w *Work) Now() time.Time {
 	return w.now
 }
 
+// Next has f called, with no lock held, once the packets that are now in w have
+// been carried. It lets a sender of many packets add them a few at a time.
+func (w *Work) Next(f func(*Work)) { w.queue.Push(flight{next: f}) }
+
+// A Chore is what a delivery leaves for later, because it may take a while.
+type Chore interface{ Do() }
+
+// Then has Run do c once every packet has been carried, with no lock held. So a
+// sender is slowed to its receiver's pace.
+func (w *Work) Then(c Chore) { w.chores = append(w.chores, c) }
+
+// send adds a packet that is to leave an end port.
+func (w *Work) send(from *port, pkt packet.Packet) { w.queue.Push(flight{from: from, packet: pkt}) }
+
 // A Ticket tells any goroutine whether the packets of a work list are still on
 // their way. They have no bound on their lifetime, as their goroutine may be kept waiting.
 type Ticket struct {
@@ -87,11 +103,18 @@ func (w *Work) Run() {
 			w.now = time.Time{}
 		}
 		f, _ := w.queue.Pop()
-		if !w.carry(f.from, f.packet) {
+		if f.next != nil {
+			f.next(w)
+		} else if !w.carry(f.from, f.packet) {
 			w.recycle(f.packet)
 		}
 	}
 	w.now = time.Time{}
 	w.runs.Add(1)
+	for _, c := range w.chores {
+		c.Do()
+	}
+	clear(w.chores)
+	w.chores = w.chores[:0]
 	works.Put(w)
 }
