@@ -32,6 +32,7 @@ type Port struct {
 	inbox     fifo.Queue[message]
 	underWay  int // sends and assemblies
 	longBytes int
+	keepsIDs  bool
 }
 
 // A message waits in an inbox. Its data is in a pool's buffer if it has a loan.
@@ -129,6 +130,14 @@ func (p *Port) setSM(w *fabric.Work, claim bool) error {
 		return nil
 	}
 	return s.device.SetSM(w, s.identity.Port, claim)
+}
+
+// KeepTransactionIDs has messages that expect no response sent with their ids
+// as they are, as a client in Linux's kernel can.
+func (p *Port) KeepTransactionIDs() {
+	p.service.mu.Lock()
+	defer p.service.mu.Unlock()
+	p.keepsIDs = true
 }
 
 // UnderWay returns how many of the port's requests and transfers have yet to complete.

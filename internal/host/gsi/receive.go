@@ -5,6 +5,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/host/cm"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -64,10 +65,14 @@ func (s *Service) hand(a *agent, request *send, in *arrival, m message) {
 }
 
 // refuse answers a Get or Set that no agent wants, as Linux does. The sender of
-// a transfer that nobody wants is told to stop, and all else is dropped.
+// a transfer that nobody wants is told to stop, a connection is refused, and all else is dropped.
 func (s *Service) refuse(w *fabric.Work, in *arrival) {
 	d := in.data
 	switch {
+	case d.Class() == mad.ClassCM && d.Method() == mad.MethodSend:
+		if answer := cm.Unclaimed(d); answer != nil {
+			_ = s.transmit(w, in.qp, &in.from, answer)
+		}
 	case d.Method() == mad.MethodGet || d.Method() == mad.MethodSet:
 		if d.IsResponse() {
 			return

@@ -118,7 +118,7 @@ func (s *Service) newSend(a *agent, m *mad.Message) *send {
 		out.data = out.loan.bytes[:]
 		clear(out.data[copy(out.data, m.Data):])
 	}
-	if !m.Data.IsResponse() {
+	if !m.Data.IsResponse() && (out.isRequest || !a.port.keepsIDs) {
 		out.data.SetTID(a.stampFor(uint32(m.Data.TID())))
 	}
 	return out
