@@ -72,7 +72,11 @@ func TestOpenSMCarriesOnAcrossSleepButNotRemoval(t *testing.T) {
 	d.ibex("hca", "plug", "node1/mlx5_0")
 	more("found 16")
 	contains(t, d.ibex("status"), "Manager none") // OpenSM's files stay dead
-	opensm.signal(syscall.SIGTERM).wait()
+	// Not SIGTERM: on a dead file OpenSM's receiver logs errors without pause. If the orderly exit
+	// cancels it in the write of one, it takes the log's lock along, and osm_log_destroy waits for good.
+	if status := opensm.signal(syscall.SIGALRM).wait(); status != 128+int(syscall.SIGALRM) {
+		t.Errorf("OpenSM ended with status %d", status)
+	}
 	if status := loop.signal(syscall.SIGTERM).wait(); status != 128+int(syscall.SIGTERM) {
 		t.Errorf("the loop ended with status %d", status)
 	}
