@@ -3,12 +3,14 @@
 // Bench times ibex beside Debian's OpenSM, ibsim and infiniband-diags, in one
 // run, and prints the ratios. Run it from a checkout:
 //
-//	go run ./internal/bench               2,000 hosts, in about a minute
-//	go run ./internal/bench -radix 36     11,664 hosts, in about ten
+//	go run ./internal/bench                     2,000 hosts
+//	go run ./internal/bench -rows sm,paths      only some works
+//	go run ./internal/bench -radix 36 -rows all -plot docs/performance.svg
 package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -16,14 +18,22 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"syscall"
+	"time"
 
 	"github.com/ibex-fabric/ibex/topology"
 )
 
 func main() {
 	radix := flag.Int("radix", 20, "ports of each switch in the three-level tree, which has a quarter of its cube in hosts")
-	runs := flag.Int("runs", 1, "how many times to measure each work; the median counts")
+	runs := flag.Int("runs", 1, "how many times to measure each work, and three times as many for the quick ones; the median counts")
+	chosen := slices.DeleteFunc(slices.Clone(works), func(w *work) bool { return w == largest })
+	flag.Func("rows", "the works to measure: all, or some of "+workNames()+" (default: all but the last)", func(list string) (err error) {
+		chosen, err = chooseWorks(list)
+		return err
+	})
 	plot := flag.String("plot", "", "also time smaller and larger trees, up to the largest, and draw them in this SVG `file`")
 	responder := flag.String("respond", "", "be the responder that does nothing, on the ibsim with this `name`")
 	flag.Parse()
@@ -32,7 +42,7 @@ func main() {
 	if *responder != "" {
 		err = respond(*responder)
 	} else {
-		err = run(*radix, max(1, *runs), *plot)
+		err = run(*radix, max(1, *runs), chosen, *plot)
 	}
 	if err != nil {
 		log.Fatal("bench: ", err)
@@ -44,6 +54,8 @@ type bench struct {
 	ctx             context.Context
 	dir, ibex, shim string
 	runs            int
+	chosen          []*work
+	results         results
 }
 
 // A tree is a perfect three-level fat tree, and its file.
@@ -53,7 +65,12 @@ type tree struct {
 	hosts []topology.Host
 }
 
-func run(radix, runs int, plot string) error {
+// wants reports whether any of some works is to be measured.
+func (b *bench) wants(some ...*work) bool {
+	return slices.ContainsFunc(some, func(w *work) bool { return slices.Contains(b.chosen, w) })
+}
+
+func run(radix, runs int, chosen []*work, plot string) error {
 	shims, _ := filepath.Glob("/usr/lib/*/umad2sim/libumad2sim.so")
 	if len(shims) == 0 {
 		return fmt.Errorf("install Debian's opensm, ibsim-utils, libumad2sim0 and infiniband-diags")
@@ -65,7 +82,10 @@ func run(radix, runs int, plot string) error {
 	defer os.RemoveAll(dir) //nolint:errcheck // it is temporary
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	b := &bench{ctx, dir, filepath.Join(dir, "ibex"), shims[0], runs}
+	b := &bench{ctx, dir, filepath.Join(dir, "ibex"), shims[0], runs, chosen, results{}}
+	if plot != "" {
+		b.chosen = append(b.chosen, fileToActive)
+	}
 	if out, err := exec.Command("go", "build", "-o", b.ibex, "github.com/ibex-fabric/ibex/cmd/ibex").CombinedOutput(); err != nil {
 		return fmt.Errorf("build ibex: %w\n%s", err, out)
 	}
@@ -74,17 +94,13 @@ func run(radix, runs int, plot string) error {
 	if err != nil {
 		return err
 	}
-	results, err := b.measureAll(t)
-	if err != nil {
-		return err
+	began := time.Now()
+	if err = b.measureAll(t); err == nil && plot != "" {
+		err = b.plot(plot, radix)
 	}
-	if plot != "" {
-		if err := b.plot(plot, radix, results); err != nil {
-			return err
-		}
-	}
-	fmt.Printf("A three-level tree of %d hosts; the median of %d runs\n\n", len(t.hosts), runs)
-	return results.print(os.Stdout)
+	// What was measured before a failure is still worth having.
+	fmt.Printf("A three-level tree of %d hosts, on %d cores; all this took %v\n\n", len(t.hosts), runtime.NumCPU(), time.Since(began).Round(time.Second))
+	return errors.Join(err, b.results.print(os.Stdout, b.chosen))
 }
 
 func (b *bench) tree(radix int) (*tree, error) {

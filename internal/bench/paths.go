@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/ibex-fabric/ibex/ib"
@@ -15,13 +16,15 @@ import (
 )
 
 const (
-	pathQueries  = 100_000
-	pathsAtOnce  = 32
+	pathQueries = 100_000
+	pathsAtOnce = 32
+	// longestPaths ends a run early. Its time is then scaled to the whole number of queries.
+	longestPaths = 3 * time.Second
 	pathsTimeout = 10 * time.Second
 )
 
 // askPaths times queries for the paths between random pairs of hosts.
-func (s *simulator) askPaths(r results, name string) error {
+func (s *simulator) askPaths(name string, w *work) error {
 	port, err := s.dial()
 	if err != nil {
 		return err
@@ -43,30 +46,48 @@ func (s *simulator) askPaths(r results, name string) error {
 	out.Data.Init(mad.ClassSA, mad.MethodGet, mad.AttrPathRecord, 0)
 	(&mad.SAHeader{Components: mad.PathRecordSGID | mad.PathRecordDGID}).Encode(out.Data[mad.SAHeaderOffset:])
 
-	var in mad.Message
-	began := time.Now()
-	for sent, answered := 0, 0; answered < pathQueries; answered++ {
-		for ; sent < min(pathQueries, answered+pathsAtOnce); sent++ {
-			out.Data.SetTID(uint64(sent))
-			(&mad.PathRecord{SGID: anyHost(), DGID: anyHost()}).Encode(out.Data.Data())
-			if err := port.Send(&out); err != nil {
-				return err
-			}
-		}
-		if err := port.Receive(s.bench.ctx, &in); err != nil {
+	for range quickRuns {
+		took, err := s.timeQueries(port, &out, func() { (&mad.PathRecord{SGID: anyHost(), DGID: anyHost()}).Encode(out.Data.Data()) })
+		if err != nil {
 			return err
 		}
-		if in.Err != nil || in.Data.Status() != mad.StatusOK {
-			return fmt.Errorf("a path query failed: %v, %v", in.Err, in.Data.Status()) //nolint:errorlint // either may be nil
-		}
+		s.bench.results.add(w, name, measurement{took: took})
 	}
-	r.add(pathRecords, name, measurement{took: time.Since(began)})
 	return nil
 }
 
-// askIdleResponder finds the limit that ibsim and the client set: it asks a
-// process that has taken the manager's place, and does nothing but answer.
-func (s *simulator) askIdleResponder(r results) error {
+// timeQueries sends out again and again, after next has made it the next query.
+func (s *simulator) timeQueries(port mad.Port, out *mad.Message, next func()) (time.Duration, error) {
+	var in mad.Message
+	began, queries := time.Now(), pathQueries
+	for sent, answered := 0, 0; answered < queries; answered++ {
+		if answered%1024 == 0 && time.Since(began) > longestPaths {
+			queries = sent
+		}
+		for ; sent < min(queries, answered+pathsAtOnce); sent++ {
+			out.Data.SetTID(uint64(sent))
+			next()
+			if err := port.Send(out); err != nil {
+				return 0, err
+			}
+		}
+		if err := port.Receive(s.bench.ctx, &in); err != nil {
+			return 0, err
+		}
+		if in.Err != nil || in.Data.Status() != mad.StatusOK {
+			return 0, fmt.Errorf("a path query failed: %v, %v", in.Err, in.Data.Status()) //nolint:errorlint // either may be nil
+		}
+	}
+	return time.Since(began) * pathQueries / time.Duration(queries), nil
+}
+
+// besideIdleResponder asks a manager, ends it, and then finds the limit that ibsim and
+// the client set: it asks a process that has taken its place, and does nothing but answer.
+func (s *simulator) besideIdleResponder(m manager, running *process) error {
+	if err := s.askPaths(m.name, idlePaths); err != nil {
+		return err
+	}
+	running.stop(syscall.SIGTERM)
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -79,7 +100,7 @@ func (s *simulator) askIdleResponder(r results) error {
 	if _, err := p.await(responding); err != nil {
 		return err
 	}
-	return s.askPaths(r, "a responder that does nothing")
+	return s.askPaths("a responder that does nothing", idlePaths)
 }
 
 func respond(name string) error {

@@ -7,6 +7,7 @@ import (
 	"log"
 	"math"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -21,28 +22,33 @@ type series struct {
 
 // plot times "file to active subnet" at many sizes. The peer goes only up to the
 // size of the other works, where it has been measured already.
-func (b *bench) plot(path string, measured int, r results) error {
+func (b *bench) plot(path string, measured int) error {
 	ours, theirs := series{name: "ibex", colour: "#0b6bcb"}, series{name: "OpenSM on ibsim", colour: "#c2410c"}
-	for _, radix := range []int{8, 12, 16, 20, 28, 36, 44, largestRadix} {
+	radixes := []int{8, 12, 16, 20, 28, 36, 44, largestRadix, measured}
+	slices.Sort(radixes)
+	for _, radix := range slices.Compact(radixes) {
 		t, err := b.tree(radix)
 		if err != nil {
 			return err
 		}
 		hosts := float64(len(t.hosts))
-		log.Printf("%v hosts", hosts)
-		m, err := b.ibexUp(t)
-		if err != nil {
-			return err
+		log.Printf("plot: %v hosts", hosts)
+		var m measurement
+		switch {
+		case radix == measured:
+			m = b.results[fileToActive][0].median()
+		case radix == largestRadix && b.wants(largest):
+			m = b.results[largest][0].median()
+		default:
+			if m, err = b.ibexUp(t); err != nil {
+				return err
+			}
 		}
 		ours.points = append(ours.points, point{hosts, m.took.Seconds()})
-		if radix == largestRadix {
-			r.add(largest, "ibex up", m)
-			r[largest] = append(r[largest], r.fastestPeer(fileToActive))
-		}
 		if radix > measured {
 			continue
 		}
-		if m = r.fastestPeer(fileToActive).median(); radix < measured {
+		if m = b.results.fastestPeer(fileToActive).median(); radix < measured {
 			if m, err = b.peerUp(t); err != nil {
 				return err
 			}
@@ -72,8 +78,8 @@ func draw(all ...series) string {
 	y := func(seconds float64) float64 { return 340 - (math.Log10(seconds)+2)*75 }
 	var svg strings.Builder
 	add := func(format string, args ...any) { fmt.Fprintf(&svg, format+"\n", args...) }
-	add(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 660 390" font-family="sans-serif" font-size="13" fill="#222">`)
-	add(`<rect width="660" height="390" fill="#fff"/>`)
+	add(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 390" font-family="sans-serif" font-size="13" fill="#222">`)
+	add(`<rect width="720" height="390" fill="#fff"/>`)
 	add(`<text x="70" y="22" font-weight="bold">Seconds from topology file to active subnet, on three-level trees</text>`)
 	for _, seconds := range []float64{0.01, 0.1, 1, 10, 100} {
 		add(`<path d="M70 %.0fH610" stroke="#ddd"/><text x="62" y="%.0f" text-anchor="end">%v</text>`, y(seconds), y(seconds)+4, seconds)

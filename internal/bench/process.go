@@ -10,9 +10,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // The lines of output that mark a moment.
@@ -26,7 +30,7 @@ const (
 	responding    = "responding"
 )
 
-var anyMark = regexp.MustCompile(ibsimReady + "|" + ibexSettled + "|" + ibexUsable + "|" + subnetUp + "|" + routingBegins + "|" + routingEnds + "|" + responding)
+var allMarks = []string{ibsimReady, ibexSettled, ibexUsable, subnetUp, routingBegins, routingEnds, responding}
 
 // A process is a program whose output is watched for marks.
 type process struct {
@@ -48,6 +52,7 @@ func (b *bench) start(dir string, env []string, args ...string) (*process, error
 		path = filepath.Join("/usr/sbin", args[0])
 	}
 	cmd := exec.CommandContext(b.ctx, path, args[1:]...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // ibsim would spin once its input has ended
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
 	output, err := cmd.StdoutPipe()
 	if err != nil {
@@ -65,8 +70,9 @@ func (b *bench) start(dir string, env []string, args ...string) (*process, error
 		defer close(p.marks)
 		for lines := bufio.NewScanner(output); lines.Scan(); {
 			p.last = lines.Text()
-			if text := anyMark.FindString(p.last); text != "" {
-				p.marks <- mark{text, time.Now()}
+			// No regular expression: that would slow a program that prints a whole fabric.
+			if i := slices.IndexFunc(allMarks, func(text string) bool { return strings.Contains(p.last, text) }); i >= 0 {
+				p.marks <- mark{allMarks[i], time.Now()}
 			}
 		}
 	}()
@@ -96,7 +102,7 @@ func (p *process) until(text string) (measurement, error) {
 	if err != nil {
 		return measurement{}, err
 	}
-	return measurement{took: at.Sub(p.started), memory: p.peakMemory()}, nil
+	return measurement{took: at.Sub(p.started), cpu: p.cpuTime(), memory: p.peakMemory()}, nil
 }
 
 var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
@@ -108,6 +114,14 @@ func (p *process) peakMemory() int64 {
 		return kB << 10
 	}
 	return 0
+}
+
+// cpuTime returns what the threads of a running process have used so far.
+func (p *process) cpuTime() time.Duration {
+	var used unix.Timespec
+	// This is the clock that clock_getcpuclockid(3) gives.
+	_ = unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|2), &used) // zero shows as not counted
+	return time.Duration(used.Nano())
 }
 
 // stop sends a signal, and waits for the process. It may be repeated.

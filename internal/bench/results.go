@@ -8,30 +8,59 @@ import (
 	"io"
 	"log"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 )
 
 // A work is something that both ibex and a peer can do.
-type work string
+type work struct {
+	name, title string
+	// The targets are how many times ibex's figure the fastest peer's should be. Zero is none.
+	time, memory, smps float64
+}
 
-const (
-	fileToActive work = "File to active subnet"
-	startToUp    work = "A manager on ibsim, start to SUBNET UP"
-	computing    work = "Computing the tables (ibex also checks them)"
-	cableCut     work = "One cable cut on ibsim, to SUBNET UP"
-	openSMOn     work = "OpenSM through libumad2sim, start to SUBNET UP"
-	discovery    work = "Discovery on ibsim"
-	pathRecords  work = "100,000 path records on ibsim, 32 in flight"
-	largest      work = "File to active subnet at 43,904 hosts (the peer's figure is that above)"
+var (
+	fileToActive = &work{name: "up", title: "File to active subnet", time: 25, memory: 3}
+	startToUp    = &work{name: "sm", title: "A manager on ibsim, start to SUBNET UP", time: 4}
+	computing    = &work{name: "routing", title: "Computing the tables (ibex also checks them)", time: 15}
+	cableCut     = &work{name: "cut", title: "One cable cut on ibsim, to SUBNET UP", time: 30, smps: 100}
+	openSMOn     = &work{name: "server", title: "OpenSM through libumad2sim, start to SUBNET UP", time: 1}
+	discovery    = &work{name: "discover", title: "Discovery on ibsim", time: 2}
+	pathRecords  = &work{name: "paths", title: "100,000 path records on ibsim, 32 in flight", time: 1}
+	idlePaths    = &work{name: "idle", title: "The same, beside a responder that does nothing", time: 0.6}
+	largest      = &work{name: "largest", title: "File to active subnet at 43,904 hosts, beside the peer at the size above", time: 3}
+
+	works = []*work{fileToActive, startToUp, computing, cableCut, openSMOn, discovery, pathRecords, idlePaths, largest}
 )
 
-var works = []work{fileToActive, startToUp, computing, cableCut, openSMOn, discovery, pathRecords, largest}
+func workNames() string {
+	names := make([]string, len(works))
+	for i, w := range works {
+		names[i] = w.name
+	}
+	return strings.Join(names, ",")
+}
 
-// A measurement is one run of a work. Memory and SMPs are zero where not counted.
+func chooseWorks(list string) (chosen []*work, err error) {
+	if list == "all" {
+		return slices.Clone(works), nil
+	}
+	for name := range strings.SplitSeq(list, ",") {
+		i := slices.IndexFunc(works, func(w *work) bool { return w.name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("no work is called %q: there are %s", name, workNames())
+		}
+		chosen = append(chosen, works[i])
+	}
+	return chosen, nil
+}
+
+// A measurement is one run of a work. All but its time are zero where not counted.
 type measurement struct {
 	took   time.Duration
-	memory int64 // the peaks of its processes, added up, in bytes
+	cpu    time.Duration // of its processes
+	memory int64         // the peaks of its processes, added up, in bytes
 	smps   int
 }
 
@@ -47,10 +76,10 @@ func (c *contender) median() measurement {
 }
 
 // results lists the contenders of each work. Ours is always measured first.
-type results map[work][]*contender
+type results map[*work][]*contender
 
-func (r results) add(w work, name string, m measurement) {
-	log.Printf("%s: %s: %.3f s", w, name, m.took.Seconds())
+func (r results) add(w *work, name string, m measurement) {
+	log.Printf("%s: %s: %.3f s", w.name, name, m.took.Seconds())
 	i := slices.IndexFunc(r[w], func(c *contender) bool { return c.name == name })
 	if i < 0 {
 		i, r[w] = len(r[w]), append(r[w], &contender{name: name})
@@ -59,31 +88,45 @@ func (r results) add(w work, name string, m measurement) {
 }
 
 // fastestPeer returns the peer at its best settings.
-func (r results) fastestPeer(w work) *contender {
+func (r results) fastestPeer(w *work) *contender {
 	return slices.MinFunc(r[w][1:], func(a, b *contender) int { return cmp.Compare(a.median().took, b.median().took) })
 }
 
-func (r results) print(out io.Writer) error {
+// print lists each contender, and then judges by the fastest peer.
+func (r results) print(out io.Writer, chosen []*work) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, w := range works {
-		if len(r[w]) == 0 {
+		if len(r[w]) < 2 || !slices.Contains(chosen, w) {
 			continue
 		}
-		fmt.Fprintf(table, "%s\n\tSECONDS\t/ OURS\tMB\t/ OURS\tSMPS\t/ OURS\n", w)
-		ours := r[w][0].median()
+		fmt.Fprintf(table, "%s\n\tSECONDS\tCPU\tMB\tSMPS\tRUNS\n", w.title)
 		for _, c := range r[w] {
 			m := c.median()
-			fmt.Fprintf(table, "  %s\t%.3f\t%.2f\t%s\t%s\n", c.name, m.took.Seconds(), float64(m.took)/float64(ours.took),
-				withRatio(m.memory>>20, ours.memory>>20), withRatio(int64(m.smps), int64(ours.smps)))
+			fmt.Fprintf(table, "  %s\t%.3f\t%s\t%s\t%s\t%d\n", c.name, m.took.Seconds(),
+				counted("%.2f", m.cpu.Seconds()), counted("%.0f", float64(m.memory)/1e6), counted("%.0f", float64(m.smps)), len(c.runs))
 		}
+		ours, peer := r[w][0].median(), r.fastestPeer(w).median()
+		judge(table, "time", float64(peer.took)/float64(ours.took), w.time)
+		judge(table, "memory", float64(peer.memory)/float64(ours.memory), w.memory)
+		judge(table, "SMPs", float64(peer.smps)/float64(ours.smps), w.smps)
 		fmt.Fprintln(table)
 	}
 	return table.Flush()
 }
 
-func withRatio(value, ours int64) string {
-	if value == 0 || ours == 0 {
-		return "-\t-"
+func judge(out io.Writer, what string, ratio, target float64) {
+	verdict := "MISSED"
+	if ratio >= target {
+		verdict = "met"
 	}
-	return fmt.Sprintf("%d\t%.1f", value, float64(value)/float64(ours))
+	if target > 0 {
+		fmt.Fprintf(out, "  => the fastest peer's %s is %.2f times ours; the target of %v is %s\n", what, ratio, target, verdict)
+	}
+}
+
+func counted(format string, value float64) string {
+	if value == 0 {
+		return "-"
+	}
+	return fmt.Sprintf(format, value)
 }

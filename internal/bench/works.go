@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -18,47 +19,82 @@ import (
 	"github.com/ibex-fabric/ibex/internal/plan"
 )
 
+// quickRuns is how often a work of a few seconds is measured in each run of the others.
+const quickRuns = 3
+
 // A manager is a way to run one on a simulator.
 type manager struct {
 	name string
 	args []string
-	// thorough says to go on to the other works, once the subnet is up.
-	thorough bool
+	// works are those that it has a part in.
+	works []*work
 }
 
 func (m manager) isOpenSM() bool { return m.args[0] == "opensm" }
 
 // No manager sweeps by the clock, which would disturb the next measurement.
-func openSM(engine string, inFlight int, thorough bool) manager {
+func openSM(engine string, inFlight int, also ...*work) manager {
 	flags := []string{"-R", engine, "--maxsmps", fmt.Sprint(inFlight)}
 	return manager{
-		fmt.Sprintf("opensm -R %s --maxsmps %d", engine, inFlight),
-		append([]string{"opensm", "-F", "opensm.conf", "-s", "0", "-d2", "-f", "stdout"}, flags...), thorough,
+		"opensm " + strings.Join(flags, " "),
+		append([]string{"opensm", "-F", "opensm.conf", "-s", "0", "-d2", "-f", "stdout"}, flags...),
+		append(also, fileToActive, startToUp, largest),
 	}
 }
 
-// bestOpenSM is the fastest on perfect trees.
-var bestOpenSM = openSM("ftree", 32, true)
+// bestOpenSM is the fastest on perfect trees. It has no part in the cut, after
+// which ftree refuses the tree, and minhop rewrites most tables in its place.
+var bestOpenSM = openSM("ftree", 32, computing, openSMOn, pathRecords)
 
-func (b *bench) measureAll(t *tree) (results, error) {
-	r := results{}
-	ours := manager{"ibex sm", []string{b.ibex, "sm", "-F", "opensm.conf", "-s", "0", "-f", "stdout", "--ibsim", ""}, true}
+func (b *bench) measureAll(t *tree) error {
+	ours := manager{name: "ibex sm", args: []string{b.ibex, "sm", "-F", "opensm.conf", "-s", "0", "-f", "stdout", "--ibsim", ""}}
+	again := ours
+	ours.works, again.works = []*work{startToUp, cableCut, discovery, pathRecords, idlePaths}, []*work{startToUp, cableCut}
 	for range b.runs {
-		m, err := b.ibexUp(t)
-		if err != nil {
-			return nil, err
+		if err := b.measureAlone(t); err != nil {
+			return err
 		}
-		r.add(fileToActive, "ibex up", m)
-		if err := errors.Join(b.compute(r, t), b.openSMOnIbex(r, t)); err != nil {
-			return nil, err
-		}
-		for _, m := range []manager{ours, bestOpenSM, openSM("minhop", 32, true), openSM("ftree", 4, false)} {
-			if err := b.onIbsim(r, t, m); err != nil {
-				return nil, fmt.Errorf("%s: %w", m.name, err)
+		for _, m := range []manager{ours, again, again, bestOpenSM, openSM("minhop", 32, computing, cableCut), openSM("ftree", 4)} {
+			if err := b.onIbsim(t, m); err != nil {
+				return fmt.Errorf("%s: %w", m.name, err)
 			}
 		}
 	}
-	return r, nil
+	if !b.wants(largest) {
+		return nil
+	}
+	t, err := b.tree(largestRadix)
+	if err != nil {
+		return err
+	}
+	err = b.repeat(largest, "ibex up", quickRuns, func() (measurement, error) { return b.ibexUp(t) })
+	b.results[largest] = append(b.results[largest], b.results.fastestPeer(fileToActive))
+	return err
+}
+
+// measureAlone does the works that need no ibsim.
+func (b *bench) measureAlone(t *tree) (err error) {
+	if b.wants(fileToActive, largest) {
+		err = b.repeat(fileToActive, "ibex up", quickRuns, func() (measurement, error) { return b.ibexUp(t) })
+	}
+	if err == nil && b.wants(computing) {
+		err = b.repeat(computing, "ibex", quickRuns, func() (measurement, error) { return b.compute(t) })
+	}
+	if err == nil && b.wants(openSMOn) {
+		err = b.repeat(openSMOn, "on ibex", 1, func() (measurement, error) { return b.openSMOnIbex(t) })
+	}
+	return err
+}
+
+func (b *bench) repeat(w *work, name string, times int, measure func() (measurement, error)) error {
+	for range times {
+		m, err := measure()
+		if err != nil {
+			return fmt.Errorf("%s: %s: %w", w.name, name, err)
+		}
+		b.results.add(w, name, m)
+	}
+	return nil
 }
 
 // ibexUp ends when ibex has checked that every port is Active and routed.
@@ -83,14 +119,13 @@ func (b *bench) ibexUp(t *tree) (measurement, error) {
 	return m, nil
 }
 
-func (b *bench) compute(r results, t *tree) error {
+func (b *bench) compute(t *tree) (measurement, error) {
 	began := time.Now()
 	p, err := plan.Make(b.ctx, t.Topology, plan.Options{})
 	if err != nil {
-		return err
+		return measurement{}, err
 	}
-	r.add(computing, "ibex", measurement{took: time.Since(began)})
-	return p.Report().Err()
+	return measurement{took: time.Since(began)}, p.Report().Err()
 }
 
 // bringUp starts a manager, and measures it up to SUBNET UP.
@@ -122,25 +157,33 @@ func (s *simulator) configure(text string) error {
 
 // withLoading adds the simulator's share to a manager's start.
 func (s *simulator) withLoading(up measurement) measurement {
-	return measurement{s.loaded.took + up.took, s.peakMemory() + up.memory, up.smps}
+	return measurement{s.loaded.took + up.took, s.cpuTime() + up.cpu, s.peakMemory() + up.memory, up.smps}
 }
 
-func (b *bench) openSMOnIbex(r results, t *tree) error {
+// served has the simulator's CPU time in place of the manager's.
+func (s *simulator) served(up measurement) measurement {
+	return measurement{took: up.took, cpu: s.cpuTime() - s.loaded.cpu, smps: up.smps}
+}
+
+func (b *bench) openSMOnIbex(t *tree) (measurement, error) {
 	s, err := b.simulate(t, true)
 	if err != nil {
-		return err
+		return measurement{}, err
 	}
 	defer s.kill()
 	p, up, err := s.bringUp(bestOpenSM)
 	if err != nil {
-		return err
+		return up, err
 	}
-	p.kill()
-	r.add(openSMOn, "on ibex", measurement{took: up.took, smps: up.smps})
-	return nil
+	defer p.kill()
+	return s.served(up), nil
 }
 
-func (b *bench) onIbsim(r results, t *tree, m manager) error {
+// onIbsim gives a manager a fresh ibsim, and does its works one after the other.
+func (b *bench) onIbsim(t *tree, m manager) error {
+	if !b.wants(m.works...) {
+		return nil
+	}
 	s, err := b.simulate(t, false)
 	if err != nil {
 		return err
@@ -151,38 +194,34 @@ func (b *bench) onIbsim(r results, t *tree, m manager) error {
 		return err
 	}
 	defer p.kill()
-	r.add(startToUp, m.name, up)
-	if m.isOpenSM() {
-		r.add(fileToActive, m.name+" on ibsim", s.withLoading(up))
+	if b.results.add(startToUp, m.name, up); m.isOpenSM() {
+		b.results.add(fileToActive, m.name+" on ibsim", s.withLoading(up))
 	}
-	if m.name == bestOpenSM.name {
-		r.add(openSMOn, "on ibsim", measurement{took: up.took, smps: up.smps})
+	for _, step := range []struct {
+		work *work
+		do   func() error
+	}{
+		{openSMOn, func() error { b.results.add(openSMOn, "on ibsim", s.served(up)); return nil }},
+		{pathRecords, func() error { return s.askPaths(m.name, pathRecords) }},
+		{discovery, s.discover},
+		{cableCut, func() error { return s.cut(m, p) }},
+		{computing, func() error { return s.recompute(m, p) }},
+		{idlePaths, func() error { return s.besideIdleResponder(m, p) }},
+	} {
+		if b.wants(step.work) && slices.Contains(m.works, step.work) {
+			if err := step.do(); err != nil {
+				return fmt.Errorf("%s: %w", step.work.name, err)
+			}
+		}
 	}
-	if !m.thorough {
-		return nil
-	}
-	if err := s.askPaths(r, m.name); err != nil {
-		return err
-	}
-	if m.isOpenSM() {
-		// The cut comes last, as ftree refuses a tree that is not perfect.
-		return errors.Join(s.recompute(r, m, p), s.cut(r, m, p))
-	}
-	if err := errors.Join(s.discover(r), s.cut(r, m, p)); err != nil {
-		return err
-	}
-	p.stop(syscall.SIGTERM)
-	return s.askIdleResponder(r)
+	return nil
 }
 
-// recompute times OpenSM's engine in a second sweep, in which it has no block to
+// recompute times OpenSM's engine in a further sweep, in which it has no block to
 // send. Only a verbose log tells when that step begins, so it is on for that sweep alone.
-func (s *simulator) recompute(r results, m manager, p *process) error {
-	sweep := func(logFlags string) error {
-		p.forget()
-		return errors.Join(s.configure("log_flags "+logFlags+"\n"), p.cmd.Process.Signal(syscall.SIGHUP))
-	}
-	if err := sweep("0x07"); err != nil {
+func (s *simulator) recompute(m manager, p *process) error {
+	p.forget()
+	if err := errors.Join(s.configure("log_flags 0x07\n"), p.cmd.Process.Signal(syscall.SIGHUP)); err != nil {
 		return err
 	}
 	began, err := p.await(routingBegins)
@@ -190,23 +229,14 @@ func (s *simulator) recompute(r results, m manager, p *process) error {
 		return err
 	}
 	ended, err := p.await(routingEnds)
-	if err != nil {
-		return err
+	if err == nil {
+		s.bench.results.add(computing, m.name, measurement{took: ended.Sub(began)})
 	}
-	r.add(computing, m.name, measurement{took: ended.Sub(began)})
-	if _, err := p.await(subnetUp); err != nil {
-		return err
-	}
-	time.Sleep(100 * time.Millisecond) // a verbose log says it twice
-	if err := sweep("0x03"); err != nil {
-		return err
-	}
-	_, err = p.await(subnetUp)
 	return err
 }
 
 // cut takes away the first cable up from the last host's leaf.
-func (s *simulator) cut(r results, m manager, p *process) error {
+func (s *simulator) cut(m manager, p *process) error {
 	leaf := s.tree.hosts[len(s.tree.hosts)-1].Adapters[0].Node.Ports[1].Peer
 	port := 1
 	for leaf.Ports[port].Peer.Type != ib.Switch {
@@ -227,24 +257,26 @@ func (s *simulator) cut(r results, m manager, p *process) error {
 	}
 	time.Sleep(500 * time.Millisecond) // SMPs that follow the announcement count too
 	after, err := s.smps()
-	r.add(cableCut, m.name, measurement{took: ended.Sub(began), smps: after - before})
+	s.bench.results.add(cableCut, m.name, measurement{took: ended.Sub(began), smps: after - before})
 	return err
 }
 
-func (s *simulator) discover(r results) error {
-	for _, c := range []manager{
+func (s *simulator) discover() error {
+	for _, c := range slices.Repeat([]manager{
 		{name: "ibex discover", args: []string{s.bench.ibex, "discover", "--ibsim", s.name}},
 		{name: "ibnetdiscover", args: []string{"ibnetdiscover"}},
 		{name: "ibnetdiscover -o 32", args: []string{"ibnetdiscover", "-o", "32"}},
-	} {
+	}, quickRuns) {
 		p, err := s.run(c.args...)
 		if err != nil {
 			return err
 		}
-		if p.stop(0); !p.cmd.ProcessState.Success() {
+		p.stop(0)
+		state := p.cmd.ProcessState
+		if !state.Success() {
 			return fmt.Errorf("%s failed: %s", c.name, p.last)
 		}
-		r.add(discovery, c.name, measurement{took: time.Since(p.started)})
+		s.bench.results.add(discovery, c.name, measurement{took: time.Since(p.started), cpu: state.UserTime() + state.SystemTime()})
 	}
 	return nil
 }
