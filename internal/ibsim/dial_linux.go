@@ -96,7 +96,7 @@ func (p *port) start(opts Options) error {
 	}
 	return errors.Join(
 		p.object.Adopt(new(life.Object), life.Spec{Name: "sockets", Release: interrupt}),
-		p.object.Go(func() { p.ended(p.line.Read(p.dispatch, func() { fifo.Signal(p.arrived) })) }),
+		p.object.Go(func() { p.ended(p.line.Read(p.dispatch, p.afterBatch)) }),
 		p.object.Go(func() { p.ended(p.line.Write(p.object.Closing())) }),
 		p.object.Go(p.keepTime),
 		p.learnIdentity(),

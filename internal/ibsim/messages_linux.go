@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/agents"
@@ -160,6 +163,18 @@ func (p *port) dispatch(packet *Packet) {
 		p.requests.remove(r)
 	default:
 		p.lose(r, returned)
+	}
+}
+
+// afterBatch wakes Receive. While many responses are to come, it then lets them gather:
+// waking the reader for each costs ibsim, which sets the pace, a tenth of its time.
+func (p *port) afterBatch() {
+	const many, nap = 16, 50 * time.Microsecond // ibsim needs longer than that for so many
+	p.mu.Lock()
+	coming := len(p.requests.byKey)
+	p.mu.Unlock()
+	if fifo.Signal(p.arrived); coming >= many {
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(nap.Nanoseconds())), nil) // Go's timers would make it a millisecond
 	}
 }
 
