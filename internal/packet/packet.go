@@ -10,10 +10,15 @@ import (
 
 // The sizes of the headers.
 const (
-	lrhSize  = 8
-	grhSize  = 40
-	bthSize  = 12
-	dethSize = 8
+	lrhSize       = 8
+	grhSize       = 40
+	bthSize       = 12
+	dethSize      = 8
+	rethSize      = 16
+	aethSize      = 4
+	atomicSize    = 28
+	immediateSize = 4
+	icrcSize      = 4
 )
 
 const (
@@ -21,12 +26,14 @@ const (
 	nextIsBTH    = 2 // values of the LRH's next header
 	nextIsGRH    = 3
 	grhNextIsBTH = 0x1b
-	opUDSend     = 0x64
+	low24        = 1<<24 - 1
+	padding      = "\x00\x00\x00"
 )
 
 // A Packet runs from the local route header to the end of the padded payload.
 // It has no checksums, as nothing on an emulated link needs them, though its
-// length fields count them. Only [UD.Append] makes one, so it is always whole.
+// length fields count them. Only [UD.Append], [RC.Append] and [Parse] make one,
+// so it is always whole.
 type Packet []byte
 
 // IsManagement reports whether p is on VL15, the lane of subnet management.
@@ -58,10 +65,14 @@ func (p Packet) transport() []byte {
 func (p Packet) PKey() ib.PKey { return ib.PKey(binary.BigEndian.Uint16(p.transport()[2:])) }
 
 // Payload returns what the packet carries, without padding.
-func (p Packet) Payload() []byte {
-	t := p.transport()
-	return t[bthSize+dethSize : len(t)-int(t[1]>>4&3)]
-}
+func (p Packet) Payload() []byte { return payloadOf(p.transport()) }
+
+func payloadOf(t []byte) []byte { return t[Opcode(t[0]).headerSize() : len(t)-padOf(t)] }
+
+func padOf(t []byte) int { return int(t[1] >> 4 & 3) }
+
+// ToQP returns the queue pair that the packet is for.
+func (p Packet) ToQP() ib.QPN { return ib.QPN(binary.BigEndian.Uint32(p.transport()[4:]) & low24) }
 
 // UD is the headers of an unreliable datagram. One to [ib.QP0] travels on VL15.
 type UD struct {
@@ -82,49 +93,30 @@ type UD struct {
 
 // Append builds the packet in buf, which must be empty.
 func (h *UD) Append(buf, payload []byte) Packet {
-	const icrcSize, low24 = 4, 1<<24 - 1
-	be := binary.BigEndian
-	pad := -len(payload) & 3
-	afterGRH := bthSize + dethSize + len(payload) + pad + icrcSize
-	total, next, vl := lrhSize+afterGRH, byte(nextIsBTH), byte(0)
-	if h.Global {
-		total, next = total+grhSize, nextIsGRH
-	}
+	be, pad, vl := binary.BigEndian, -len(payload)&3, byte(0)
 	if h.ToQP == ib.QP0 && h.FromQP == ib.QP0 {
 		vl = managementVL
 	}
-
-	buf = append(buf, vl<<4, h.SL<<4|next)
-	buf = be.AppendUint16(buf, uint16(h.DLID))
-	buf = be.AppendUint16(buf, uint16(total/4))
-	buf = be.AppendUint16(buf, uint16(h.SLID))
-	if h.Global {
-		buf = be.AppendUint32(buf, 6<<28|uint32(h.TrafficClass)<<20|h.FlowLabel&0xfffff)
-		buf = be.AppendUint16(buf, uint16(afterGRH))
-		buf = append(buf, grhNextIsBTH, h.HopLimit)
-		buf = append(append(buf, h.SGID[:]...), h.DGID[:]...)
-	}
+	route := Route{h.DLID, h.SLID, h.SL, h.Global, h.SGID, h.DGID, h.TrafficClass, h.FlowLabel, h.HopLimit}
+	buf = route.append(buf, vl, bthSize+dethSize, len(payload))
 	buf = append(buf, opUDSend, byte(pad)<<4)
 	buf = be.AppendUint16(buf, uint16(h.PKey))
 	buf = be.AppendUint32(buf, uint32(h.ToQP)&low24)
 	buf = be.AppendUint32(buf, h.PSN&low24)
 	buf = be.AppendUint32(buf, uint32(h.QKey))
 	buf = be.AppendUint32(buf, uint32(h.FromQP)&low24)
-	return append(append(buf, payload...), "\x00\x00\x00"[:pad]...)
+	return append(append(buf, payload...), padding[:pad]...)
 }
 
-// UD returns the packet's headers.
+// UD returns the packet's headers. One of a reliable connection has no Q_Key or FromQP.
 func (p Packet) UD() UD {
-	be, t := binary.BigEndian, p.transport()
+	be, t, r := binary.BigEndian, p.transport(), p.Route()
 	h := UD{
-		DLID: p.DLID(), SLID: p.SLID(), SL: p[1] >> 4, PKey: p.PKey(), Global: p.isGlobal(),
-		ToQP: ib.QPN(be.Uint32(t[4:]) << 8 >> 8), PSN: be.Uint32(t[8:]) << 8 >> 8,
-		QKey: ib.QKey(be.Uint32(t[12:])), FromQP: ib.QPN(be.Uint32(t[16:]) << 8 >> 8),
+		DLID: r.DLID, SLID: r.SLID, SL: r.SL, PKey: p.PKey(), ToQP: p.ToQP(), PSN: be.Uint32(t[8:]) & low24,
+		Global: r.Global, SGID: r.SGID, DGID: r.DGID, TrafficClass: r.TrafficClass, FlowLabel: r.FlowLabel, HopLimit: r.HopLimit,
 	}
-	if h.Global {
-		g := p[lrhSize:]
-		h.TrafficClass, h.FlowLabel, h.HopLimit = uint8(be.Uint32(g)>>20), be.Uint32(g)&0xfffff, g[7]
-		h.SGID, h.DGID = ib.GID(g[8:]), ib.GID(g[24:])
+	if t[0] == opUDSend {
+		h.QKey, h.FromQP = ib.QKey(be.Uint32(t[12:])), ib.QPN(be.Uint32(t[16:])&low24)
 	}
 	return h
 }

@@ -28,17 +28,28 @@ func TestAnSMPOnTheWire(t *testing.T) {
 	}
 }
 
-func TestDatagramsFromHardwareAreRebuilt(t *testing.T) {
-	capture, err := os.ReadFile(filepath.Join(testenv.Corpus(t), "captures", "ipoib-cm-sa-2008.pcap"))
+// fromHardware returns the packets of a capture, without their checksums.
+func fromHardware(t *testing.T, name string) (packets []Packet) {
+	capture, err := os.ReadFile(filepath.Join(testenv.Corpus(t), "captures", name))
 	if err != nil {
 		t.Fatal(err)
 	}
 	const fileHeader, recordHeader, erfHeader, checksums = 24, 16, 16, 6
-	local, global := 0, 0
 	for rest := capture[fileHeader:]; len(rest) > 0; {
 		record := rest[recordHeader:][:binary.LittleEndian.Uint32(rest[8:])]
 		rest = rest[recordHeader+len(record):]
-		pkt := Packet(record[erfHeader:][:binary.BigEndian.Uint16(record[14:])-checksums])
+		pkt, err := Parse(record[erfHeader:][:binary.BigEndian.Uint16(record[14:])-checksums])
+		if err != nil {
+			t.Fatalf("packet %d of %s: %v", len(packets)+1, name, err)
+		}
+		packets = append(packets, pkt)
+	}
+	return packets
+}
+
+func TestDatagramsFromHardwareAreRebuilt(t *testing.T) {
+	local, global := 0, 0
+	for _, pkt := range fromHardware(t, "ipoib-cm-sa-2008.pcap") {
 		if pkt.transport()[0] != opUDSend {
 			continue
 		}

@@ -1,0 +1,102 @@
+package packet
+
+import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"maps"
+	"slices"
+	"testing"
+)
+
+func TestConnectionsFromHardwareAreRebuilt(t *testing.T) {
+	seen := map[Opcode]int{}
+	writes := fromHardware(t, "rc-rdma-write-2021.pcap")
+	for _, pkt := range slices.Concat(writes, fromHardware(t, "ipoib-cm-sa-2008.pcap")) {
+		if !pkt.IsRC() {
+			continue
+		}
+		header, route := pkt.RC(), pkt.Route()
+		if rebuilt := header.Append(nil, &route, pkt.Payload()); !bytes.Equal(rebuilt, pkt) {
+			t.Errorf("%+v:\n got %x\nwant %x", header, rebuilt, pkt)
+		}
+		if header.Op == WriteOnly && int(header.Length) != len(pkt.Payload()) {
+			t.Errorf("%+v has a payload of %d bytes", header, len(pkt.Payload()))
+		}
+		seen[header.Op]++
+	}
+	if want := (map[Opcode]int{SendOnly: 10, WriteOnly: 40, Acknowledge: 42}); !maps.Equal(seen, want) {
+		t.Errorf("rebuilt %v, want %v", seen, want)
+	}
+	want := RC{
+		Op: WriteOnly, Migrated: true, AckRequest: true, PKey: 0xffff, ToQP: 0x228, PSN: 0xa581fa,
+		Address: 0x7fc364bf8080, Key: 0xe0001300, Length: 64,
+	}
+	if got := writes[0].RC(); got != want {
+		t.Errorf("the first packet is %+v, want %+v", got, want)
+	}
+}
+
+func TestEveryOpcodeHasItsHeaders(t *testing.T) {
+	// The bytes between the base header and the payload, by the specification's table of opcodes.
+	extended := []int{0, 0, 0, 4, 0, 4, 16, 0, 0, 4, 16, 20, 16, 4, 0, 4, 4, 4, 12, 28, 28, 0, 4, 4}
+	for op, size := range extended {
+		for _, payload := range []string{"", "a", "abcd", "abcdef"} {
+			for _, route := range []Route{{DLID: 1}, {DLID: 1, Global: true}} {
+				pkt, err := Parse((&RC{Op: Opcode(op)}).Append(nil, &route, []byte(payload)))
+				if err != nil {
+					t.Fatalf("opcode %#x: %v", op, err)
+				}
+				if want := 12 + size + (len(payload)+3)/4*4; len(pkt.transport()) != want || string(pkt.Payload()) != payload {
+					t.Errorf("opcode %#x with %q: %x", op, payload, pkt)
+				}
+			}
+		}
+	}
+}
+
+func TestMalformedPacketsAreRefused(t *testing.T) {
+	for what, text := range map[string]string{
+		"empty":               "",
+		"raw":                 "0000000100070002" + "1140ffff0000022700a581fa" + "00000001",
+		"cut global header":   "0003000100070002" + "1140ffff0000022700a581fa" + "00000001",
+		"wrong length":        "0002000100080002" + "1140ffff0000022700a581fa" + "00000001",
+		"no AETH":             "0002000100060002" + "1140ffff0000022700a581fa",
+		"padding of nothing":  "0002000100060002" + "0470ffff0000022700a581fa",
+		"another version":     "0002000100070002" + "1141ffff0000022700a581fa" + "00000001",
+		"another transport":   "0002000100070002" + "2440ffff0000022700a581fa" + "00000001",
+		"connection on VL15":  "f002000100070002" + "1140ffff0000022700a581fa" + "00000001",
+		"part of SMP on VL15": "f002000100080002" + "6400ffff0000000000000000" + "0000000000000000",
+	} {
+		b, _ := hex.DecodeString(text)
+		if _, err := Parse(b); !errors.Is(err, ErrMalformed) {
+			t.Errorf("%s: %v", what, err)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for op := range Opcode(0x18) {
+		f.Add([]byte((&RC{Op: op}).Append(nil, &Route{Global: op%2 == 0}, []byte("hello"))))
+	}
+	f.Add([]byte((&UD{ToQP: 1}).Append(nil, []byte("hello"))))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		if h, payload, err := ParseRC(b); err == nil {
+			if again, same, err := ParseRC(h.AppendTransport(nil, payload)); err != nil || again != h || !bytes.Equal(same, payload) {
+				t.Errorf("%+v came back as %+v, %v", h, again, err)
+			}
+		}
+		pkt, err := Parse(b)
+		if err != nil {
+			return
+		}
+		route, ud := pkt.Route(), pkt.UD()
+		rebuilt := ud.Append(nil, pkt.Payload())
+		if h := pkt.RC(); pkt.IsRC() {
+			rebuilt = h.Append(nil, &route, pkt.Payload())
+		}
+		if rebuilt.UD() != ud || !bytes.Equal(rebuilt.Payload(), pkt.Payload()) {
+			t.Errorf("%x was rebuilt as %x", pkt, rebuilt)
+		}
+	})
+}
