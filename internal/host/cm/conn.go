@@ -175,7 +175,7 @@ func (c *Conn) enter(next state) {
 		c.listener = nil
 	}
 	if c.err != nil {
-		forget(m.remoteQPs, onAdapter[ib.QPN]{c.adapter, c.remote.QP}, c)
+		forget(m.byRemoteQP, onAdapter[ib.QPN]{c.adapter, c.remote.QP}, c)
 	}
 	switch next {
 	case timeWait:
@@ -184,8 +184,8 @@ func (c *Conn) enter(next state) {
 		c.startTimer(duration(min(c.path.AckTimeout, maxResponseTime)) + 2*c.patience)
 	case idle:
 		forget(m.conns, c.localID, c)
-		forget(m.localQPs, c.localQP, c)
-		forget(m.remoteIDs, onAdapter[commID]{c.adapter, c.remoteID}, c)
+		forget(m.byLocalQP, c.localQP, c)
+		forget(m.byRemoteID, onAdapter[commID]{c.adapter, c.remoteID}, c)
 	}
 }
 
@@ -205,7 +205,7 @@ func (c *Conn) expect(s state) error {
 }
 
 func (m *Manager) checkFree(qp ib.QPN) error {
-	if m.localQPs[qp] != nil {
+	if m.byLocalQP[qp] != nil {
 		return fmt.Errorf("queue pair %d: %w", qp, ErrQPInUse)
 	}
 	return nil

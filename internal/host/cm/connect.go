@@ -77,7 +77,7 @@ func (m *Manager) request(r *Request) (*Conn, error) {
 	if err := m.add(c); err != nil {
 		return nil, err
 	}
-	m.localQPs[c.localQP] = c
+	m.byLocalQP[c.localQP] = c
 	c.enter(reqSent)
 	c.ask(attrREQ, r.message(c.localID, m.adapter))
 	return c, nil
@@ -125,9 +125,9 @@ func (m *Manager) onREP(from mad.Address, tid uint64, r *rep) {
 // another. Then the peer has forgotten that one, which is ended too.
 func (c *Conn) claimRemoteQP() bool {
 	m, key := c.manager, onAdapter[ib.QPN]{c.adapter, c.remote.QP}
-	old := m.remoteQPs[key]
+	old := m.byRemoteQP[key]
 	if old == nil {
-		m.remoteQPs[key] = c
+		m.byRemoteQP[key] = c
 		return true
 	}
 	m.stats.Stale++

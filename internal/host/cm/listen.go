@@ -55,7 +55,7 @@ func (l *Listener) Close() {
 
 func (m *Manager) onREQ(from mad.Address, tid uint64, r *req) {
 	key := onAdapter[commID]{r.Adapter, r.LocalID}
-	if c := m.remoteIDs[key]; c != nil {
+	if c := m.byRemoteID[key]; c != nil {
 		c.answerAgain()
 		return
 	}
@@ -77,7 +77,7 @@ func (m *Manager) onREQ(from mad.Address, tid uint64, r *req) {
 		c.failover = failoverUnsupported
 	}
 	// A stale request is remembered too, or a late copy would end the connection that its retry made.
-	m.remoteIDs[key] = c
+	m.byRemoteID[key] = c
 	c.enter(reqReceived)
 	if c.claimRemoteQP() {
 		c.listener, l.backlog[c] = l, struct{}{}
@@ -115,7 +115,7 @@ func (c *Conn) Accept(local End, events Events) error {
 		return fmt.Errorf("accept for service %v: %w", c.service, err)
 	}
 	copy(r.Private[:], local.Private)
-	c.events, c.localQP, m.localQPs[local.QP] = events, local.QP, c
+	c.events, c.localQP, m.byLocalQP[local.QP] = events, local.QP, c
 	c.enter(repSent)
 	c.ask(attrREP, r)
 	return nil

@@ -32,17 +32,17 @@ type Manager struct {
 	agent   mad.AgentID
 	adapter ib.GUID
 
-	mu        sync.Mutex
-	cause     error              // why it has stopped
-	wake      context.CancelFunc // ends the goroutine's wait for a message
-	steps     []func()           // for the goroutine: at most a few for each connection
-	listeners map[ServiceID]*Listener
-	conns     map[commID]*Conn
-	localQPs  map[ib.QPN]*Conn
-	remoteIDs map[onAdapter[commID]]*Conn // finds repeated requests
-	remoteQPs map[onAdapter[ib.QPN]]*Conn // finds stale connections
-	lastID    commID
-	stats     Stats
+	mu         sync.Mutex
+	cause      error              // why it has stopped
+	wake       context.CancelFunc // ends the goroutine's wait for a message
+	steps      []func()           // for the goroutine: at most a few for each connection
+	listeners  map[ServiceID]*Listener
+	conns      map[commID]*Conn
+	byLocalQP  map[ib.QPN]*Conn
+	byRemoteID map[onAdapter[commID]]*Conn // finds repeated requests
+	byRemoteQP map[onAdapter[ib.QPN]]*Conn // finds stale connections
+	lastID     commID
+	stats      Stats
 }
 
 // onAdapter is a number that means something only with the adapter that gave it out.
@@ -97,8 +97,8 @@ func newManager(port mad.Port) (*Manager, error) {
 	agent, err := port.Register(mad.Agent{Class: mad.ClassCM, Version: classVersion, Methods: []mad.Method{mad.MethodSend}})
 	return &Manager{
 		port: port, agent: agent, adapter: self.NodeGUID, wake: func() {},
-		listeners: map[ServiceID]*Listener{}, conns: map[commID]*Conn{}, localQPs: map[ib.QPN]*Conn{},
-		remoteIDs: map[onAdapter[commID]]*Conn{}, remoteQPs: map[onAdapter[ib.QPN]]*Conn{},
+		listeners: map[ServiceID]*Listener{}, conns: map[commID]*Conn{}, byLocalQP: map[ib.QPN]*Conn{},
+		byRemoteID: map[onAdapter[commID]]*Conn{}, byRemoteQP: map[onAdapter[ib.QPN]]*Conn{},
 		// A manager that starts again must not repeat the ids that peers remember.
 		lastID: commID(rand.Uint32()),
 	}, err

@@ -72,7 +72,7 @@ func (m *Manager) onMRA(r *mra) {
 func (m *Manager) onREJ(r *rej) {
 	c := m.find(r.RemoteID, r.LocalID)
 	if c == nil && r.Reason == ReasonTimeout {
-		c = m.remoteIDs[onAdapter[commID]{ib.GUID(binary.BigEndian.Uint64(r.Info[:])), r.LocalID}]
+		c = m.byRemoteID[onAdapter[commID]{ib.GUID(binary.BigEndian.Uint64(r.Info[:])), r.LocalID}]
 	}
 	switch {
 	case c == nil:

@@ -1,0 +1,231 @@
+package cm_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net/netip"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/host/cm"
+	"github.com/ibex-fabric/ibex/internal/smtest"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+func TestEachSideLearnsWhatTheOtherSaid(t *testing.T) {
+	inPair(t, func(p *pair) {
+		asking := cm.End{QP: 0xabcdef, ReceivePSN: 0xfffffe, ResponderResources: 3, InitiatorDepth: 4, RNRRetries: 5, FlowControl: true, Private: bytes.Repeat([]byte{1}, 92)}
+		answering := cm.End{QP: 0x123456, ReceivePSN: 9, ResponderResources: 2, InitiatorDepth: 1, RNRRetries: 6, Private: bytes.Repeat([]byte{2}, 196)}
+		there, back := p.a.pathTo(p.b), p.b.pathTo(p.a)
+		there.Retries, back.Retries, there.Rate, back.Rate = 5, 5, 16, 16
+		passive := newEnd()
+		smtest.Must(p.b.Listen(service, 1, func(c *cm.Conn) {
+			passive.Conn = c
+			if err := c.Accept(answering, passive.events()); err != nil {
+				t.Error(err)
+			}
+		}))(p)
+		active := smtest.Must(p.a.Connect(p.Context(), cm.Request{Service: service, Path: there, Local: asking}))(p)
+		p.ok(active.Confirm())
+		<-passive.established
+		got := []any{active.Remote(), passive.Remote(), active.Path(), passive.Path(), passive.Service()}
+		if diff := cmp.Diff([]any{answering, asking, there, back, service}, got); diff != "" {
+			p.Error(diff)
+		}
+		active.CloseWith([]byte("bye"))
+		if d, ok := errors.AsType[*cm.Disconnection](<-passive.ended); !ok || !bytes.HasPrefix(d.Private, []byte("bye\x00")) {
+			p.Errorf("the peer's last words were %v", d)
+		}
+		synctest.Wait()
+		// The REP and the DREP are made from what came off the wire.
+		if tid := func(i int) uint64 { return p.sent[i].TID() }; tid(0) != tid(1) || tid(1) != tid(2) || tid(2) == tid(3) || tid(3) != tid(4) {
+			p.Errorf("the transaction ids were %x %x %x, %x %x", tid(0), tid(1), tid(2), tid(3), tid(4))
+		}
+		p.saw("REQ REP RTU DREQ DREP")
+	})
+}
+
+func TestIPAddressesArrive(t *testing.T) {
+	inPair(t, func(p *pair) {
+		var from, to netip.AddrPort
+		var data []byte
+		var problem error
+		smtest.Must(p.b.Listen(cm.TCPService(7471), 1, func(c *cm.Conn) {
+			from, to, data, problem = c.IP()
+			c.Close()
+		}))(p)
+		ask := func(private []byte) {
+			_, err := p.a.Connect(p.Context(), cm.Request{Service: 0x01061d2f, Path: p.a.pathTo(p.b), Local: cm.End{QP: 7, Private: private}})
+			p.isRejection(err, cm.ReasonConsumer)
+		}
+		for source, destination := range map[string]string{"10.0.0.1:258": "10.0.0.2:7471", "[fd00::1]:9": "[fd00::2]:7471"} {
+			ask(cm.IPPrivate(netip.MustParseAddrPort(source), netip.MustParseAddrPort(destination).Addr(), []byte("hi")))
+			if problem != nil || from.String() != source || to.String() != destination || len(data) != 56 || string(data[:3]) != "hi\x00" {
+				p.Errorf("%s to %s arrived as %v to %v with %q: %v", source, destination, from, to, data, problem)
+			}
+		}
+		ask([]byte{0, 0x50})
+		p.is(problem, mad.ErrInvalid)
+	})
+	zeros := strings.Repeat("\x00", 12)
+	got := cm.IPPrivate(netip.MustParseAddrPort("10.0.0.1:258"), netip.MustParseAddr("10.0.0.2"), nil)
+	if want := "\x00\x40\x01\x02" + zeros + "\x0a\x00\x00\x01" + zeros + "\x0a\x00\x00\x02"; string(got) != want {
+		t.Errorf("the header is %x, want %x", got, want)
+	}
+}
+
+func TestNobodyListens(t *testing.T) {
+	inPair(t, func(p *pair) {
+		refused := func() {
+			p.Helper()
+			began := time.Now()
+			_, err := p.a.ask(p.Context(), p.b, 7)
+			p.is(err, cm.ErrNoListener)
+			if p.isRejection(err, 8); time.Since(began) > 0 {
+				p.Errorf("the refusal took %v", time.Since(began))
+			}
+		}
+		refused()
+
+		l, _ := p.b.listen(1)
+		_, err := p.b.Listen(service, 1, nil)
+		p.is(err, cm.ErrServiceInUse)
+		undecided := p.a.askAside(p.Context(), p.b, 8)
+		l.Close()
+		p.is(<-undecided, cm.ErrNoListener)
+		refused()
+
+		p.b.Close()
+		refused() // by the port, with no manager
+	})
+}
+
+func TestEitherSideCanReject(t *testing.T) {
+	inPair(t, func(p *pair) {
+		l, requests := p.b.listen(1)
+		result := p.a.askAside(p.Context(), p.b, 7)
+		c := <-requests
+		c.Reject(cm.ReasonConsumer, []byte("no"))
+		if private := p.isRejection(<-result, 28); !bytes.HasPrefix(private, []byte("no\x00")) {
+			p.Errorf("the private data was %q", private)
+		}
+		p.is(c.Accept(cm.End{QP: 9}, cm.Events{}), cm.ErrClosed)
+		l.Close()
+
+		accepted := p.b.serve(1)
+		active := smtest.Must(p.a.ask(p.Context(), p.b, 7))(p)
+		active.Reject(cm.ReasonNoResources, nil)
+		p.isRejection(<-(<-accepted).ended, 3)
+		p.is(<-active.ended, cm.ErrClosed)
+		p.is(active.Confirm(), cm.ErrClosed)
+		p.saw("REQ REJ REQ REP REJ")
+	})
+}
+
+func TestTheBacklogIsBounded(t *testing.T) {
+	inPair(t, func(p *pair) {
+		accepted := p.b.serve(2)
+		first := smtest.Must(p.a.ask(p.Context(), p.b, 7))(p)
+		second := smtest.Must(p.a.ask(p.Context(), p.b, 8))(p)
+		_, err := p.a.ask(p.Context(), p.b, 9)
+		p.isRejection(err, cm.ReasonNoResources)
+		p.ok(first.Confirm())
+		<-(<-accepted).established
+		p.a.dial(p.b, 9).Close()
+		if n := p.b.Stats().Overflows; n != 1 {
+			p.Errorf("%d overflows were counted", n)
+		}
+		first.Close()
+		second.Close()
+	})
+}
+
+func TestSlowAnswersAreWaitedFor(t *testing.T) {
+	const slow = 20 * time.Second // far past the tries of a silent peer
+	inPair(t, func(p *pair) {
+		_, requests := p.b.listen(1)
+		passive := newEnd()
+		go func() {
+			passive.Conn = <-requests
+			time.Sleep(slow)
+			if err := passive.Accept(cm.End{QP: 9}, passive.events()); err != nil {
+				t.Error(err)
+			}
+		}()
+		active := smtest.Must(p.a.ask(p.Context(), p.b, 7))(p)
+		p.saw("REQ" + strings.Repeat(" REQ MRA", 5) + " REP")
+		time.Sleep(slow)
+		p.ok(active.Confirm())
+		<-passive.established
+		p.saw(strings.Repeat("REP MRA ", 5) + "RTU")
+		active.Close()
+	})
+}
+
+func TestARequestCanBeWithdrawn(t *testing.T) {
+	inPair(t, func(p *pair) {
+		_, requests := p.b.listen(1)
+		ctx, cancel := context.WithCancel(p.Context())
+		result := p.a.askAside(ctx, p.b, 7)
+		cancel()
+		p.is(<-result, context.Canceled)
+		p.saw("REQ REJ")
+		p.isRejection((<-requests).Accept(cm.End{QP: 9}, cm.Events{}), cm.ReasonTimeout)
+	})
+}
+
+func TestTimeWaitHoldsAQueuePair(t *testing.T) {
+	inPair(t, func(p *pair) {
+		active, _ := p.connected()
+		again := func() {
+			p.Helper()
+			_, err := p.a.ask(p.Context(), p.b, 7)
+			p.is(err, cm.ErrQPInUse)
+		}
+		again()
+		active.Close()
+		time.Sleep(2 * try)
+		again()
+		if a, b := p.a.Stats(), p.b.Stats(); a != (cm.Stats{TimeWait: 1}) || a != b {
+			p.Errorf("the counts are %+v and %+v", a, b)
+		}
+		time.Sleep(try)
+		p.a.dial(p.b, 7).Close()
+	})
+}
+
+func TestBadArguments(t *testing.T) {
+	inPair(t, func(p *pair) {
+		for want, spoil := range map[string]func(*cm.Request){
+			"queue pair 1 ":   func(r *cm.Request) { r.Local.QP = ib.QP1 },
+			"24 bits":         func(r *cm.Request) { r.Local.ReceivePSN = 1 << 24 },
+			"8 RNR retries":   func(r *cm.Request) { r.Local.RNRRetries = 8 },
+			"93 bytes":        func(r *cm.Request) { r.Local.Private = make([]byte, 93) },
+			"is not a port's": func(r *cm.Request) { r.Path.Peer.LID = 0xc000 },
+			"no MTU":          func(r *cm.Request) { r.Path.MTU = 0 },
+			"timeout of 32":   func(r *cm.Request) { r.Path.AckTimeout = 32 },
+		} {
+			r := cm.Request{Service: service, Path: p.a.pathTo(p.b), Local: cm.End{QP: 7}}
+			spoil(&r)
+			if _, err := p.a.Connect(p.Context(), r); !errors.Is(err, mad.ErrInvalid) || !strings.Contains(err.Error(), want) {
+				p.Errorf("got the error %v, want one with %q", err, want)
+			}
+		}
+		_, err := p.b.Listen(service, 0, nil)
+		p.is(err, mad.ErrInvalid)
+		p.saw("")
+
+		active, passive := p.connected()
+		p.is(active.Confirm(), mad.ErrInvalid)
+		p.is(passive.Accept(cm.End{QP: 9}, cm.Events{}), mad.ErrInvalid)
+		_, _, _, err = passive.IP()
+		p.is(err, mad.ErrInvalid)
+		active.Close()
+	})
+}
