@@ -99,24 +99,16 @@ func isNearEnd(p *walk.Port) bool {
 	return far != nil && (p.Node.Index < far.Node.Index || p.Node == far.Node && p.Number <= far.Number)
 }
 
-var idLetters = [...]byte{ib.Adapter: 'H', ib.Switch: 'S', ib.Router: 'R'}
-
 func convert(f *walk.Fabric) *topology.Topology {
 	nodes := make([]*topology.Node, len(f.Nodes))
 	for i, n := range f.Nodes {
-		nodes[i] = &topology.Node{
-			ID:   fmt.Sprintf("%c-%016x", idLetters[n.Info.Type], uint64(n.Info.NodeGUID)),
-			Type: n.Info.Type, GUID: n.Info.NodeGUID, SystemGUID: n.Info.SystemGUID,
-			VendorID: n.Info.VendorID, DeviceID: n.Info.DeviceID,
-			Description: n.Description, EnhancedPort0: n.Switch.EnhancedPort0,
-			Ports: make([]topology.Port, len(n.Ports)),
-		}
+		nodes[i] = n.Plan()
 	}
 	for p := range f.Ports {
 		n := nodes[p.Node.Index]
 		port := &n.Ports[p.Number]
 		if p.End() == p {
-			port.GUID, port.LID, port.LMC = p.GUID, f.Info(p).LID, f.Info(p).LMC
+			port.LID, port.LMC = f.Info(p).LID, f.Info(p).LMC
 		}
 		if isNearEnd(p) {
 			port.Peer, port.PeerPort, port.Link = nodes[p.Peer.Node.Index], p.Peer.Number, p.Link

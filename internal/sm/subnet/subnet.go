@@ -130,7 +130,7 @@ func (s *Subnet) Trace(from *walk.Port, lid ib.LID) (Path, bool) {
 		}
 		out := at
 		if at.Node.IsSwitch() {
-			out = s.exit(at.Node, lid)
+			out = s.Exit(at.Node, lid)
 		} else if at != from {
 			break
 		}
@@ -145,7 +145,8 @@ func (s *Subnet) Trace(from *walk.Port, lid ib.LID) (Path, bool) {
 	return Path{}, false
 }
 
-func (s *Subnet) exit(n *walk.Node, lid ib.LID) *walk.Port {
+// Exit returns the port by which a switch sends to a LID, or nil.
+func (s *Subnet) Exit(n *walk.Node, lid ib.LID) *walk.Port {
 	table := s.Tables[n.Index]
 	if int(lid) >= len(table) || table[lid] == mad.NoRoute || int(table[lid]) >= len(n.Ports) {
 		return nil
