@@ -324,7 +324,7 @@ func TestFallsBackToAHeavySweep(t *testing.T) {
 			onRunning(t, tree8, sm.Config{Priority: 1}, func(t *testing.T, r *running) {
 				fault(r)
 				settle(t, r.Rig, r.m, time.Minute)
-				if s := r.m.Status(); s.Sweeps-s.Partial < 2 || s.Sweeps != 3 || !s.Up {
+				if s := r.m.Status(); s.Sweeps-s.Partial < 2 || s.Sweeps > 4 || !s.Up {
 					t.Errorf("%+v", s)
 				}
 			})

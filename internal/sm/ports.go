@@ -19,7 +19,7 @@ func (s *sweep) configurePorts() error {
 		case !s.isManaged(p) || s.isUntouched(p):
 		case p.End() == p && have.MKey != s.cfg.MKey:
 			rekeyed = append(rekeyed, p)
-		case have.State == ib.PortArmed || s.owed[p.GUID] || s.wantedPort(p) != *have || s.activePort(p) != *have:
+		case have.State == ib.PortArmed || s.canArm(p) || s.owed[p.GUID] || s.wantedPort(p) != *have || s.activePort(p) != *have:
 			rest = append(rest, p)
 		}
 	}
@@ -29,7 +29,7 @@ func (s *sweep) configurePorts() error {
 	}
 	// A switch would drop what is in flight to its other ports when its key changes.
 	for _, ports := range [][]*walk.Port{rekeyed, rest} {
-		if err := s.setPorts(ports, s.wantedPort); err != nil {
+		if err := s.setPorts(ports, s.canArm, s.wantedPort); err != nil {
 			return err
 		}
 	}
@@ -37,11 +37,11 @@ func (s *sweep) configurePorts() error {
 	if err := s.loadPortTables(); err != nil {
 		return err
 	}
-	return s.setPorts(append(rest, rekeyed...), s.activePort)
+	return s.setPorts(append(rest, rekeyed...), s.canActivate, s.activePort)
 }
 
-// setPorts writes the ports that are not as wanted.
-func (s *sweep) setPorts(ports []*walk.Port, wanted func(*walk.Port) mad.PortInfo) error {
+// setPorts writes the ports that are not as wanted, which those that advance never are.
+func (s *sweep) setPorts(ports []*walk.Port, advances func(*walk.Port) bool, wanted func(*walk.Port) mad.PortInfo) error {
 	op := &smp.Op{Method: mad.MethodSet, Attr: mad.AttrPortInfo, Done: s.portSet}
 	op.Fill = func(r smp.Request, data []byte) {
 		p := r.Subject.(*walk.Port)
@@ -49,10 +49,10 @@ func (s *sweep) setPorts(ports []*walk.Port, wanted func(*walk.Port) mad.PortInf
 		// What clients registered with another manager, this one does not know.
 		want.ClientReregister = s.owed[p.GUID] ||
 			want.SMLID != have.SMLID && have.Capabilities&mad.CapClientReregister != 0 && !s.cfg.NoReregister
-		encodeChange(have, want, data)
+		encodeChange(have, &want, data)
 	}
 	for _, p := range ports {
-		if s.owed[p.GUID] || wanted(p) != *s.net.Info(p) {
+		if advances(p) || s.owed[p.GUID] || wanted(p) != *s.net.Info(p) {
 			s.net.Ask(s.window, p, op, uint32(p.Number))
 		}
 	}
@@ -61,7 +61,7 @@ func (s *sweep) setPorts(ports []*walk.Port, wanted func(*walk.Port) mad.PortInf
 
 // encodeChange leaves alone the fields in which zero means that, since writing
 // back what was read could retrain the link or be an illegal change of state.
-func encodeChange(have *mad.PortInfo, want mad.PortInfo, data []byte) {
+func encodeChange(have, want *mad.PortInfo, data []byte) {
 	if want.State == have.State {
 		want.State = 0
 	}
@@ -92,6 +92,8 @@ func (s *sweep) mayRun(p *walk.Port) bool {
 	return (p.Number != 0 || n.Switch.EnhancedPort0) && (!s.unfinished || !s.loaded[n.Info.NodeGUID].failed)
 }
 
+func (s *sweep) canArm(p *walk.Port) bool { return s.net.Info(p).State == ib.PortInit && s.mayRun(p) }
+
 func (s *sweep) canActivate(p *walk.Port) bool {
 	return s.net.Info(p).State == ib.PortArmed && s.mayRun(p) && s.isConfined(p) &&
 		(p.Peer == nil || s.net.Info(p.Peer).State >= ib.PortArmed)
@@ -117,7 +119,7 @@ func (s *sweep) wantedPort(p *walk.Port) mad.PortInfo {
 		want.GIDPrefix = s.net.Prefix
 		want.MKey, want.MKeyProtect, want.MKeyLeasePeriod = s.cfg.MKey, s.cfg.MKeyProtection, s.cfg.MKeyLease
 	}
-	if want.State == ib.PortInit && s.mayRun(p) {
+	if s.canArm(p) {
 		want.State = ib.PortArmed
 		want.NeighborMTU, want.OperationalVLs = s.linkSettings(p)
 	}

@@ -2,6 +2,7 @@ package smp
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/ibex-fabric/ibex/mad"
 )
@@ -82,7 +83,9 @@ func (b *backlog) push(t *Target, r Request, count int) {
 	}
 	i := b.free
 	if i == 0 {
-		i = int32(len(b.entries))
+		if i = int32(len(b.entries)); len(b.entries) == cap(b.entries) {
+			b.entries = slices.Grow(b.entries, len(b.entries)) // append would copy it five times over
+		}
 		b.entries = append(b.entries, entry{})
 	}
 	b.free = b.entries[i].next

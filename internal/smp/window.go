@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -90,7 +91,7 @@ func Open(port mad.Port, cfg Config) (*Window, error) {
 	cfg.PerSwitch = cmp.Or(max(cfg.PerSwitch, 0), DefaultPerSwitch)
 	w := &Window{port: port, cfg: cfg, slots: make([]slot, cfg.InFlight), free: make([]uint8, 0, cfg.InFlight)}
 	w.check = Op{Method: mad.MethodGet, Attr: mad.AttrNodeInfo, Done: w.checked}
-	w.out = mad.Message{Timeout: cfg.Timeout, Retries: cfg.Retries, Data: make(mad.Datagram, mad.Size)}
+	w.out = mad.Message{Peer: mad.Address{LID: ib.PermissiveLID}, Timeout: cfg.Timeout, Retries: cfg.Retries, Data: make(mad.Datagram, mad.Size)}
 	w.pace.limit = cfg.InFlight
 	w.forget()
 	if err := w.register(); err != nil {
@@ -247,7 +248,7 @@ func (w *Window) send(t *Target, r Request, try attempt) error {
 	tid := w.lastTID | uint32(index)
 
 	w.out.Agent = w.agent
-	w.out.Peer = mad.SMP(w.out.Data).Init(mad.Route{Path: path}, 0, r.Op.Method, r.Op.Attr, r.Modifier)
+	mad.SMP(w.out.Data).Init(mad.Route{Path: path}, 0, r.Op.Method, r.Op.Attr, r.Modifier)
 	w.out.Data.SetTID(uint64(tid))
 	mad.SMP(w.out.Data).SetMKey(try.key)
 	if r.Op.Fill != nil {
@@ -257,7 +258,8 @@ func (w *Window) send(t *Target, r Request, try attempt) error {
 		return err
 	}
 	w.free = w.free[:len(w.free)-1]
-	w.slots[index] = slot{Request: r, attempt: try, target: t, tid: tid, round: w.pace.round}
+	s := &w.slots[index]
+	s.Request, s.attempt, s.target, s.tid, s.round = r, try, t, tid, w.pace.round
 	t.flying++
 	return nil
 }

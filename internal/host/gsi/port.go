@@ -174,27 +174,32 @@ func (p *Port) Receive(ctx context.Context, m *mad.Message) error {
 func (p *Port) take(m *mad.Message) bool {
 	p.service.mu.Lock()
 	defer p.service.mu.Unlock()
-	next, ok := p.inbox.Pop()
-	if !ok {
+	if p.inbox.Len() == 0 {
 		return false
 	}
-	data := next.data
+	next := p.inbox.Front()
 	if next.loan.buffer != nil {
-		data = append(m.Data[:0], data...)
+		m.Data = append(m.Data[:0], next.data...)
+	} else {
+		m.Data = next.data
 	}
-	*m = mad.Message{Agent: next.agent, Peer: next.from, Err: next.err, Data: data}
-	p.discard(&next)
+	m.Agent, m.Peer, m.Err, m.Timeout, m.Retries = next.agent, next.from, next.err, 0, 0
+	p.discard(next)
+	p.inbox.Drop()
 	if p.inbox.Len() > 0 {
 		fifo.Signal(p.wake)
 	}
 	return true
 }
 
-func (p *Port) put(m message) {
-	if m.loan.buffer == nil {
-		p.longBytes += len(m.data)
+// put adds a message to an agent's inbox.
+func (a *agent) put(from *mad.Address, data mad.Datagram, l loan, err error) {
+	p := a.port
+	if l.buffer == nil {
+		p.longBytes += len(data)
 	}
-	p.inbox.Push(m)
+	m := p.inbox.Grow()
+	m.agent, m.from, m.data, m.loan, m.err = a.id, *from, data, l, err
 	fifo.Signal(p.wake)
 	fifo.Signal(p.ready)
 }

@@ -33,7 +33,7 @@ func (s *Service) dispatch(w *fabric.Work, in *arrival) {
 	case request == nil && !a.port.hasRoom(0):
 		s.recorder.MAD(in.at, s.name, "overflow", in.from.LID, d)
 	default:
-		s.hand(a, request, in, message{data: d, loan: *in.buffer})
+		s.hand(a, request, in, d, *in.buffer)
 		*in.buffer = loan{}
 	}
 }
@@ -41,7 +41,7 @@ func (s *Service) dispatch(w *fabric.Work, in *arrival) {
 // recipient returns the agent that a datagram is for, and the request that it answers.
 func (s *Service) recipient(d mad.Datagram) (*agent, *send) {
 	if d.IsResponse() {
-		if request := s.requestFor(d); request != nil {
+		if request := s.requests.answeredBy(d); request != nil {
 			return request.agent, request
 		}
 	}
@@ -55,13 +55,12 @@ func (s *Service) recipient(d mad.Datagram) (*agent, *send) {
 }
 
 // hand gives a whole message to an agent, which completes its request if it has one.
-func (s *Service) hand(a *agent, request *send, in *arrival, m message) {
-	s.recorder.MAD(in.at, s.name, "received", in.from.LID, m.data)
+func (s *Service) hand(a *agent, request *send, in *arrival, data mad.Datagram, l loan) {
+	s.recorder.MAD(in.at, s.name, "received", in.from.LID, data)
 	if request != nil {
 		request.cancel(s)
 	}
-	m.agent, m.from = a.id, in.from
-	a.port.put(m)
+	a.put(&in.from, data, l, nil)
 }
 
 // refuse answers a Get or Set that no agent wants, as Linux does. The sender of

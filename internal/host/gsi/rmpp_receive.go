@@ -63,7 +63,7 @@ func (s *Service) assemble(w *fabric.Work, in *arrival, a *agent, request *send)
 	if h.Last {
 		asm.acknowledge(s, w, in)
 		asm.cancel(s)
-		s.hand(a, request, in, message{data: asm.data})
+		s.hand(a, request, in, asm.data, loan{})
 	} else if asm.received == asm.window {
 		asm.window += receiveWindow
 		asm.acknowledge(s, w, in)

@@ -23,7 +23,7 @@ type send struct {
 
 	isRequest bool // it is in the service's requests
 	transfer  transfer
-	next      *send // with the same low half of the transaction id, or the next spare
+	next      *send // in its bucket of the requests, or the next spare
 }
 
 // Send implements [mad.Port].
@@ -54,8 +54,7 @@ func (p *Port) Send(m *mad.Message) error {
 	}
 	s.deadlines.begin(out, a, now.Add(out.patience()))
 	if out.isRequest {
-		key := uint32(out.data.TID())
-		out.next, s.requests[key] = s.requests[key], out
+		s.requests.add(out)
 	}
 	if out.transfer.active() {
 		a.port.longBytes += len(out.data)
@@ -93,8 +92,8 @@ func (s *Service) isInFlight(a *agent, m *mad.Message) bool {
 	case d.IsResponse():
 		return d.IsRMPP() && s.transfers[keyOf(d, &m.Peer)] != nil
 	}
-	for other := s.requests[uint32(d.TID())]; other != nil; other = other.next {
-		if other.agent == a && other.data.Class() == d.Class() {
+	for other := s.requests.first(d); other != nil; other = other.next {
+		if other.agent == a && uint32(other.data.TID()) == uint32(d.TID()) && other.data.Class() == d.Class() {
 			return true
 		}
 	}
@@ -107,8 +106,8 @@ func (s *Service) newSend(a *agent, m *mad.Message) *send {
 		out = new(send)
 	}
 	s.spare = out.next
-	*out = send{to: m.Peer, timeout: m.Timeout, retries: m.Retries, isRequest: m.Timeout > 0 && !m.Data.IsResponse()}
-	out.agent = a
+	out.next, out.agent, out.to, out.timeout, out.retries = nil, a, m.Peer, m.Timeout, m.Retries
+	out.isRequest = m.Timeout > 0 && !m.Data.IsResponse()
 	if a.RMPP && m.Data.IsRMPP() {
 		out.data = slices.Clone(m.Data)
 		out.data = append(out.data, make([]byte, max(0, out.data.Class().DataOffset()-len(out.data)))...)
@@ -168,43 +167,18 @@ func (out *send) fail(s *Service, now time.Time) {
 	s.recorder.MAD(now, s.name, "timed out", out.to.LID, out.data)
 	l := s.account.borrow()
 	header := l.bytes[:copy(l.bytes[:], out.data[:mad.HeaderSize])]
-	out.agent.port.put(message{agent: out.agent.id, from: out.to, err: mad.ErrTimeout, data: header, loan: l})
+	out.agent.put(&out.to, header, l, mad.ErrTimeout)
 	out.cancel(s)
 }
 
 func (out *send) cancel(s *Service) {
 	s.deadlines.end(out)
 	if out.isRequest {
-		s.forgetRequest(out)
+		s.requests.remove(out)
 	}
 	if out.transfer.active() {
 		out.agent.port.longBytes -= len(out.data)
 		delete(s.transfers, out.key())
 	}
 	s.recycle(out)
-}
-
-func (s *Service) forgetRequest(out *send) {
-	key := uint32(out.data.TID())
-	before := s.requests[key]
-	switch {
-	case before == out && out.next == nil:
-		delete(s.requests, key)
-	case before == out:
-		s.requests[key] = out.next
-	default:
-		for before.next != out {
-			before = before.next
-		}
-		before.next = out.next
-	}
-}
-
-// requestFor returns the request that a response answers, or nil.
-func (s *Service) requestFor(response mad.Datagram) *send {
-	out := s.requests[uint32(response.TID())]
-	for out != nil && (out.data.TID() != response.TID() || out.data.Class() != response.Class()) {
-		out = out.next
-	}
-	return out
 }

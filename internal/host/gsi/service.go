@@ -35,7 +35,7 @@ type Service struct {
 	mu         sync.Mutex
 	agents     []*agent
 	manager    *Port // the one that has claimed the role
-	requests   map[uint32]*send
+	requests   requests
 	transfers  map[transferKey]*send
 	assemblies map[transferKey]*assembly
 	spare      *send
@@ -55,7 +55,7 @@ func Start(device *access.Device, self mad.Identity, pool *Pool) (*Service, erro
 	self.Features = mad.FeatureQP0 | mad.FeatureRMPP
 	s := &Service{
 		name: fmt.Sprintf("%s:%d", self.Device, self.Port), device: device, identity: self, recorder: pool.recorder,
-		requests: map[uint32]*send{}, transfers: map[transferKey]*send{}, assemblies: map[transferKey]*assembly{},
+		transfers: map[transferKey]*send{}, assemblies: map[transferKey]*assembly{},
 	}
 	s.account = account{pool: pool, name: "the MAD service of " + s.name}
 	s.deadlines.timer = time.AfterFunc(time.Hour, s.expire)

@@ -13,6 +13,7 @@ package routing
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/ibex-fabric/ibex/ib"
@@ -66,11 +67,15 @@ const blockSize = 64
 
 // emptyTables returns tables that drop everything.
 func emptyTables(switches, width int) Tables {
-	all := bytes.Repeat([]byte{mad.NoRoute}, switches*width)
-	t := make(Tables, switches)
-	for s := range t {
-		t[s] = all[s*width : (s+1)*width : (s+1)*width]
-	}
+	all, t := make([]uint8, switches*width), make(Tables, switches)
+	empty := bytes.Repeat([]byte{mad.NoRoute}, width)
+	// To touch new memory for the first time is slow enough to be worth sharing.
+	share(context.Background(), workers(len(all) >= parallelEntries), (switches+63)/64, func(_, job int) {
+		for s := job * 64; s < min((job+1)*64, switches); s++ {
+			t[s] = all[s*width : (s+1)*width : (s+1)*width]
+			copy(t[s], empty)
+		}
+	})
 	return t
 }
 
