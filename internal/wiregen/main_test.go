@@ -9,12 +9,14 @@ import (
 )
 
 func TestGeneratedCodeIsCurrent(t *testing.T) {
-	want, err := generate("../../mad")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if got, err := os.ReadFile("../../mad/" + output); err != nil || !bytes.Equal(got, want) {
-		t.Fatalf("mad/%s is stale (%v): run go generate ./mad", output, err)
+	for _, dir := range []string{"../../mad", "../host/cm"} {
+		want, err := generate(dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := os.ReadFile(filepath.Join(dir, output)); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%s/%s is stale (%v): run go generate there", dir, output, err)
+		}
 	}
 }
 
