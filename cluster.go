@@ -54,6 +54,8 @@ type Options struct {
 	// Parallel has sleep, shutdown and reboot take a host's adapters down all at
 	// once, rather than one by one.
 	Parallel bool
+	// Capture, if not nil, gets every packet from the first on, as from [Cluster.Capture].
+	Capture io.Writer
 	// Log is silent if nil. Each record has the attribute "layer".
 	Log *slog.Logger
 	// Alarms gets a host's flight recorder if a teardown is stuck or breaks a
@@ -87,7 +89,7 @@ func Start(t *topology.Topology, opts Options) (c *Cluster, err error) {
 		opts.Alarms = os.Stderr
 	}
 	inner, err := cluster.Start(t, cluster.Config{
-		NoManager: opts.NoManager, ManagerOn: opts.ManagerOn, Boot: opts.Boot, Disabled: opts.Disabled, Log: opts.Log,
+		NoManager: opts.NoManager, ManagerOn: opts.ManagerOn, Boot: opts.Boot, Disabled: opts.Disabled, Log: opts.Log, Capture: opts.Capture,
 		Host: host.Config{Grace: opts.Grace, Alarms: opts.Alarms},
 	})
 	if err != nil {

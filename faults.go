@@ -1,7 +1,11 @@
 package ibex
 
 import (
+	"context"
+	"time"
+
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 )
 
@@ -12,6 +16,12 @@ type LinkFault struct {
 	Speed ib.Speed
 	// Loss is the share of packets, from 0 to 1, that vanish in each direction.
 	Loss float64
+	// Corrupt is the share of the others that arrive with a bad checksum, to be
+	// counted as errors and dropped.
+	Corrupt float64
+	// Flap, unless zero, is how long the link stays up before it goes down for
+	// FlapDown, or as long. Each time is drawn from half to one and a half of that.
+	Flap, FlapDown time.Duration
 	// Seed decides what is random.
 	Seed uint64
 }
@@ -22,3 +32,38 @@ type LinkFault struct {
 func (c *Cluster) SetLink(port string, fault LinkFault) error {
 	return c.inner.DamageLink(port, func(d *fabric.Damage) { *d = fabric.Damage(fault) })
 }
+
+// An AgentFault is what is wrong with a node's agents, of subnet management and of
+// performance. The zero value is nothing. Packets that pass through are spared.
+type AgentFault struct {
+	// Loss is the share of requests, from 0 to 1, that get no answer. At 1 and with
+	// no Attribute the node is silent, and sends no traps either.
+	Loss float64
+	// Delay is how late the others are answered.
+	Delay time.Duration
+	// Attribute, unless empty, is the only one that suffers. It is named as its type
+	// in package mad: "NodeDescription", "PortCounters".
+	Attribute string
+	// Seed decides which requests are lost.
+	Seed uint64
+}
+
+// SetAgent replaces the fault of a node, of all a host's adapters, or of the requests
+// that come in by NODE:PORT. [Cluster.Wait] does not wait for a silent node.
+func (c *Cluster) SetAgent(name string, fault AgentFault) error {
+	return c.inner.SetAgent(name, cluster.AgentFault(fault))
+}
+
+// Faults describes those in force, each in a line for people: "leaf2 is silent".
+func (c *Cluster) Faults() []string {
+	var lines []string
+	for _, f := range c.inner.Faults() {
+		lines = append(lines, f.Name+" "+f.Text)
+	}
+	return lines
+}
+
+// Mend clears the faults of a port, a node or a host, or with no name all: it puts
+// cables back and makes them sound, turns switches and hosts on, brings adapters
+// back, and ends the faults of agents and the rates of counters.
+func (c *Cluster) Mend(ctx context.Context, name string) error { return c.inner.Mend(ctx, name) }

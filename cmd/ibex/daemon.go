@@ -29,6 +29,7 @@ type clusterFlags struct {
 	grace     time.Duration
 	levels    logs.Levels
 	ibsim     simserver.Config
+	capture   string
 }
 
 func (f *clusterFlags) register(cmd *cobra.Command) {
@@ -42,8 +43,12 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.disabled, "disable", nil, "boot with the adapter `HOST/DEVICE` disabled (repeatable)")
 	flags.DurationVar(&f.grace, "grace", host.DefaultGrace, "how long an orderly removal waits for clients")
 	flags.StringVar(&f.ibsim.Name, "ibsim", "", "also serve programs under libumad2sim that have `NAME` in "+ibsim.NameVariable)
+	flags.StringVar(&f.capture, "capture", "", "write every packet to the pcap `FILE`, from the first on")
 	flags.Var(&f.levels, "log-level", "debug, info, warn or error, for all or by layer (fabric, host, sm, attach, control), as in warn,sm=debug")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if f.capture == "-" {
+			return errors.New("--capture takes a file or a named pipe; 'ibex capture -w -' writes to standard output")
+		}
 		if f.manager == "none" && f.managerOn != "" {
 			return errors.New("--sm-on places the built-in manager, which --sm none leaves out")
 		}
@@ -82,6 +87,9 @@ func (f *clusterFlags) start(socket string, load func() (*topology.Topology, err
 	}
 	var c *cluster.Cluster
 	t, err := load()
+	if err == nil && f.capture != "" {
+		cfg.Capture, err = createCapture(f.capture) // it stays open as long as the process
+	}
 	if err == nil {
 		c, err = cluster.Start(t, cfg)
 	}

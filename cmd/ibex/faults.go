@@ -42,9 +42,12 @@ func family(kind, short string, commands []*cobra.Command, more ...*cobra.Comman
 }
 
 func switchCommand() *cobra.Command {
-	return family("switch", "Turn a switch off or on", changes("switch", "NODE", "spine2",
+	return family("switch", "Turn a switch off or on, or add, move or remove one", changes("switch", "NODE", "spine2",
 		action{name: "off", short: "Cut a switch's power"},
-		action{name: "on", short: "Give a switch power; it starts with empty tables"}))
+		action{name: "on", short: "Give a switch power; it starts with empty tables"},
+		action{name: "remove", short: "Take a switch away for good, with its cables"}),
+		addCommand("switch", "Add a switch, with a cable from each of its first ports", "  ibex switch add leaf5 spine1 spine2 --ports 8"),
+		moveCommand("switch", "Move a switch's cables to other switches", "  ibex switch move leaf5 spine3 spine4"))
 }
 
 func hcaCommand() *cobra.Command {
@@ -56,10 +59,13 @@ func hcaCommand() *cobra.Command {
 }
 
 func hostCommand() *cobra.Command {
-	return family("host", "Change a host's power", changes("host", "HOST", "node1",
+	return family("host", "Change a host's power, or add, move or remove one", changes("host", "HOST", "node1",
 		action{name: "sleep", short: "Take the adapters' power, and keep clients' handles", takesDown: true},
 		action{name: "wake", short: "Give the power back, and rebuild what clients had"},
 		action{name: "shutdown", short: "Remove every adapter in good order", takesDown: true},
 		action{name: "boot", short: "Add every adapter that is not disabled or unplugged"},
-		action{name: "reboot", short: "Shut down, then boot", takesDown: true}))
+		action{name: "reboot", short: "Shut down, then boot", takesDown: true},
+		action{name: "remove", short: "Shut a host down, and take it away for good with its cables"}),
+		addCommand("host", "Add a host, with an adapter for each cable", "  ibex host add node9 leaf1 leaf2"),
+		moveCommand("host", "Move a host's cables to other ports", "  ibex host move node1 leaf3 leaf4"))
 }

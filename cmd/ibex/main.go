@@ -106,8 +106,8 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	add("Run a cluster", upCommand(), runCommand(), execCommand(), waitCommand(), downCommand())
-	add("Look at it", statusCommand(), eventsCommand(), traceCommand(), discoverCommand())
-	add("Break it", linkCommand(), switchCommand(), hcaCommand(), hostCommand(), consoleCommand(), stressCommand())
+	add("Look at it", statusCommand(), eventsCommand(), traceCommand(), captureCommand(), discoverCommand())
+	add("Break it", linkCommand(), switchCommand(), hcaCommand(), hostCommand(), agentCommand(), counterCommand(), mendCommand(), consoleCommand(), stressCommand())
 	add("Without a cluster", smCommand(), topoCommand(), routeCommand())
 	return root
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -55,6 +56,11 @@ func printStatus(w io.Writer, s cluster.Status) {
 	}
 	listed(w, "Absent", s.Absent, func(n cluster.NodeStatus) string { return n.Name + " is " + string(n.State) })
 	listed(w, "Down", s.DownLinks, func(p cluster.PortStatus) string { return p.Name + " to " + p.Peer + ": " + p.Why })
+	// What is absent or down has been said.
+	others := slices.DeleteFunc(slices.Clone(s.Faults), func(f cluster.Fault) bool {
+		return f.Kind == cluster.FaultPower || f.Kind == cluster.FaultAdapter || f.Kind == cluster.FaultCut
+	})
+	listed(w, "Faults", others, func(f cluster.Fault) string { return f.Name + " " + f.Text })
 }
 
 // listed prints the first items of a list under one label.

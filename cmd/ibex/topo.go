@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ibex-fabric/ibex/internal/control"
 	"github.com/ibex-fabric/ibex/topology"
 )
 
@@ -60,15 +62,26 @@ func topoCheckCommand() *cobra.Command {
 
 func topoPrintCommand() *cobra.Command {
 	var flags topologyFlags
-	var asJSON bool
+	var asJSON, running bool
 	cmd := &cobra.Command{
 		Use:     "print TOPOLOGY",
-		Short:   "Print a topology in ibnetdiscover's format",
+		Short:   "Print a topology, or the running fabric, in ibnetdiscover's format",
 		Long:    "Print a topology in ibnetdiscover's format, which ibsim reads too.\n\n" + topologyHelp,
-		Example: "  ibex topo print torus:4x4x4 > torus.topo\n  ibex topo print cluster.topo --json",
+		Example: "  ibex topo print torus:4x4x4 > torus.topo\n  ibex topo print cluster.topo --json\n  ibex topo print --running > saved.topo",
 		Args:    takes(0, 1),
-		RunE: does(func(_ *cobra.Command, args []string) error {
-			t, err := flags.load(optional(args))
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if running && len(args) > 0 {
+				return errors.New("give a TOPOLOGY or --running, not both")
+			}
+			return nil
+		},
+		RunE: does(func(cmd *cobra.Command, args []string) (err error) {
+			var t *topology.Topology
+			if running {
+				t, err = runningTopology(cmd)
+			} else {
+				t, err = flags.load(optional(args))
+			}
 			if err != nil {
 				return err
 			}
@@ -81,5 +94,18 @@ func topoPrintCommand() *cobra.Command {
 	}
 	flags.register(cmd)
 	jsonFlag(cmd, &asJSON)
+	cmd.Flags().BoolVar(&running, "running", false, "print the running cluster's fabric as it is now")
 	return cmd
+}
+
+func runningTopology(cmd *cobra.Command) (*topology.Topology, error) {
+	socket, err := control.Socket(socketFlag(cmd))
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := control.Client{Socket: socket}.Snapshot(cmd.Context())
+	if err != nil {
+		return nil, err
+	}
+	return topology.Parse(strings.NewReader(snapshot.Topology), "the running fabric", topology.Options{})
 }

@@ -5,10 +5,13 @@ package cluster
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 
+	"github.com/ibex-fabric/ibex/internal/capture"
 	"github.com/ibex-fabric/ibex/internal/event"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host"
@@ -33,7 +36,9 @@ type Config struct {
 	Boot int
 	// Disabled names adapters that are disabled when their hosts first boot.
 	Disabled []string
-	Log      *slog.Logger
+	// Capture, if not nil, gets every packet from the first on.
+	Capture io.Writer
+	Log     *slog.Logger
 
 	// The settings of the parts. The cluster fills in their logs and events.
 	Fabric  fabric.Config
@@ -45,16 +50,19 @@ type Config struct {
 type Cluster struct {
 	object   life.Object
 	cfg      Config
-	topology *topology.Topology
-	names    *names.Index
-	counts   topology.Counts
+	layout   atomic.Pointer[layout]
 	fabric   *fabric.Fabric
 	events   *event.Hub
 	managers *managers
 	disabled map[*topology.Node]bool // at their hosts' first boot
 
-	mu    sync.Mutex
-	hosts map[*topology.Host]*startedHost
+	builder  chan struct{} // holds a token while cables or nodes are changed
+	newNodes int           // how many GUIDs have been tried; belongs to the builder
+
+	mu        sync.Mutex
+	hosts     map[*topology.Host]*startedHost
+	captures  map[*capture.Capture]io.Writer
+	capturing sync.WaitGroup
 }
 
 type startedHost struct {
@@ -71,9 +79,10 @@ func Start(t *topology.Topology, cfg Config) (*Cluster, error) {
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	c := &Cluster{
-		cfg: cfg, topology: t, names: names.New(t), counts: t.Counts(), fabric: fabric.New(t, cfg.Fabric),
+		cfg: cfg, fabric: fabric.New(t, cfg.Fabric), builder: make(chan struct{}, 1), captures: map[*capture.Capture]io.Writer{},
 		events: event.NewHub(nil), disabled: map[*topology.Node]bool{}, hosts: map[*topology.Host]*startedHost{},
 	}
+	c.layout.Store(&layout{t, names.New(t), t.Counts()})
 	c.cfg.Host.Events, c.cfg.Host.Log = c.events, logs.Host.Of(cfg.Log)
 	c.object.Root(life.Spec{Name: "cluster", Release: c.release})
 	if err := c.start(); err != nil {
@@ -84,7 +93,12 @@ func Start(t *topology.Topology, cfg Config) (*Cluster, error) {
 }
 
 func (c *Cluster) start() error {
-	all := c.names.Hosts()
+	if c.cfg.Capture != nil {
+		if err := c.captureAll(c.cfg.Capture); err != nil {
+			return err
+		}
+	}
+	all := c.Names().Hosts()
 	first := slices.Clone(all[:min(len(all), max(0, cmp.Or(c.cfg.Boot, DefaultBoot)))])
 	for _, name := range c.cfg.Disabled {
 		plan, adapter, err := c.adapter(name)
@@ -116,10 +130,8 @@ func (c *Cluster) release() {
 	group.Wait()
 	c.events.Close()
 	c.fabric.Close()
+	c.endCaptures()
 }
-
-// Names returns the index of the cluster's names.
-func (c *Cluster) Names() *names.Index { return c.names }
 
 // Subscribe returns the events of all hosts that have started, as [host.Host.Subscribe] does.
 func (c *Cluster) Subscribe(holder string) *event.Subscription { return c.events.Subscribe(holder) }
@@ -128,12 +140,12 @@ func (c *Cluster) Subscribe(holder string) *event.Subscription { return c.events
 // time. A switch is a host too. With no name it returns the first host.
 func (c *Cluster) Host(name string) (*host.Host, error) {
 	if name == "" {
-		if all := c.names.Hosts(); len(all) > 0 {
+		if all := c.Names().Hosts(); len(all) > 0 {
 			return c.hostOf(all[0])
 		}
-		name = c.topology.Nodes[0].ID
+		name = c.Topology().Nodes[0].ID
 	}
-	plan, err := c.names.Host(name)
+	plan, err := c.Names().Host(name)
 	if err != nil {
 		return nil, err
 	}
@@ -147,6 +159,10 @@ func (c *Cluster) hostOf(plan *topology.Host) (*host.Host, error) {
 	defer c.object.Leave()
 	c.mu.Lock()
 	h, started := c.hosts[plan]
+	if !c.Names().Has(plan.Adapters[0].Node) {
+		c.mu.Unlock()
+		return nil, fmt.Errorf("%w: %s has been removed", names.ErrUnknown, plan.Name)
+	}
 	if !started {
 		h = &startedHost{Host: host.New(plan, c.fabric, c.cfg.Host), booted: make(chan struct{})}
 		c.hosts[plan] = h
@@ -184,5 +200,5 @@ func (c *Cluster) Started() []*host.Host {
 }
 
 func (c *Cluster) portName(ref topology.PortRef) string {
-	return fmt.Sprintf("%s:%d", c.names.Name(ref.Node), ref.Port)
+	return fmt.Sprintf("%s:%d", c.Names().Name(ref.Node), ref.Port)
 }

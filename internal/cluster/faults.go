@@ -17,7 +17,7 @@ var ErrWrongKind = errors.New("wrong kind of node")
 
 // SetLink takes the cable out of NODE:PORT, or puts it back.
 func (c *Cluster) SetLink(port string, up bool) error {
-	ref, err := c.names.Port(port)
+	ref, err := c.Names().Port(port)
 	if err != nil {
 		return err
 	}
@@ -27,21 +27,25 @@ func (c *Cluster) SetLink(port string, up bool) error {
 // DamageLink lets change edit what is wrong with the cable in NODE:PORT, as
 // [fabric.Node.SetDamage] does.
 func (c *Cluster) DamageLink(port string, change func(*fabric.Damage)) error {
-	at, err := c.names.Port(port)
+	at, err := c.Names().Port(port)
 	if err != nil {
 		return err
 	}
+	return c.damage(at, change)
+}
+
+func (c *Cluster) damage(at topology.PortRef, change func(*fabric.Damage)) error {
 	return c.alter("cable changed", at, func(n *fabric.Node) error { return n.SetDamage(at.Port, change) })
 }
 
 // SetSwitch cuts a switch's power, or gives it back. It comes back with empty tables.
 func (c *Cluster) SetSwitch(ctx context.Context, name string, on bool) error {
-	plan, adapter, err := c.names.Adapter(name)
+	plan, adapter, err := c.Names().Adapter(name)
 	if err != nil {
 		return err
 	}
 	if adapter.Node.Type != ib.Switch {
-		return fmt.Errorf("%w: %s is not a switch", ErrWrongKind, c.names.Name(adapter.Node))
+		return fmt.Errorf("%w: %s is not a switch", ErrWrongKind, c.Names().Name(adapter.Node))
 	}
 	r := host.Request{Action: host.Unplug, Device: adapter.Device}
 	if on {
@@ -65,7 +69,7 @@ func (c *Cluster) ChangeAdapter(ctx context.Context, action host.Action, name st
 
 // ChangeHost changes a host's power, taking its adapters down one by one or in parallel.
 func (c *Cluster) ChangeHost(ctx context.Context, action host.Action, name string, parallel bool) error {
-	plan, err := c.names.Host(name)
+	plan, err := c.Names().Host(name)
 	if err == nil {
 		err = c.refuseSwitch(plan)
 	}
@@ -76,7 +80,7 @@ func (c *Cluster) ChangeHost(ctx context.Context, action host.Action, name strin
 }
 
 func (c *Cluster) adapter(name string) (*topology.Host, topology.Adapter, error) {
-	plan, adapter, err := c.names.Adapter(name)
+	plan, adapter, err := c.Names().Adapter(name)
 	if err == nil {
 		err = c.refuseSwitch(plan)
 	}

@@ -78,23 +78,23 @@ func (m *managers) plan() error {
 		}
 	}
 	placed := false
-	for _, subnet := range c.topology.Subnets() {
+	for _, subnet := range c.Topology().Subnets() {
 		sites := sitesOf(subnet, chosen)
 		placed = placed || sites[0].Node == chosen
 		m.posts = append(m.posts, &post{sites: sites})
 	}
 	if chosen != nil && !placed {
-		return fmt.Errorf("the manager cannot run on %s, which has no cable", c.names.Name(chosen))
+		return fmt.Errorf("the manager cannot run on %s, which has no cable", c.Names().Name(chosen))
 	}
 	return nil
 }
 
 // managerNode takes a host's name for its first adapter's.
 func (c *Cluster) managerNode() (*topology.Node, error) {
-	if _, adapter, err := c.names.Adapter(c.cfg.ManagerOn); err == nil {
+	if _, adapter, err := c.Names().Adapter(c.cfg.ManagerOn); err == nil {
 		return adapter.Node, nil
 	}
-	plan, err := c.names.Host(c.cfg.ManagerOn)
+	plan, err := c.Names().Host(c.cfg.ManagerOn)
 	if err != nil {
 		return nil, err
 	}
@@ -123,6 +123,24 @@ func sitesOf(subnet topology.Subnet, chosen *topology.Node) []topology.PortRef {
 	}
 	slices.SortStableFunc(sites, func(a, b topology.PortRef) int { return cmp.Compare(merit[b.Node], merit[a.Node]) })
 	return sites
+}
+
+// noteCable lets a manager move to a switch that has been cabled to its subnet.
+func (m *managers) noteCable(a, b *topology.Node) {
+	if a.Type != ib.Switch || b.Type != ib.Switch {
+		return
+	}
+	m.turn <- struct{}{}
+	defer func() { <-m.turn }()
+	postOf := func(n *topology.Node) int {
+		return slices.IndexFunc(m.posts, func(p *post) bool { return slices.Contains(p.sites, topology.PortRef{Node: n}) })
+	}
+	switch i, j := postOf(a), postOf(b); {
+	case i >= 0 && j < 0:
+		m.posts[i].sites = append(m.posts[i].sites, topology.PortRef{Node: b})
+	case j >= 0 && i < 0:
+		m.posts[j].sites = append(m.posts[j].sites, topology.PortRef{Node: a})
+	}
 }
 
 // watch makes the managers well-behaved clients of their hosts.
@@ -188,7 +206,7 @@ func (r *runningManager) canStay() bool {
 
 func (m *managers) startAt(p *post, site topology.PortRef) error {
 	c := m.cluster
-	plan, adapter, err := c.names.Adapter(site.Node.ID)
+	plan, adapter, err := c.Names().Adapter(site.Node.ID)
 	if err != nil {
 		return err
 	}

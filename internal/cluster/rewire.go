@@ -10,12 +10,6 @@ import (
 	"github.com/ibex-fabric/ibex/topology"
 )
 
-// Topology returns the cluster as it was built. Cables and GUIDs may have changed since.
-func (c *Cluster) Topology() *topology.Topology { return c.topology }
-
-// Counts returns the size of [Cluster.Topology].
-func (c *Cluster) Counts() topology.Counts { return c.counts }
-
 // Fabric returns the hardware, to be looked at. Changes go through the cluster.
 func (c *Cluster) Fabric() *fabric.Fabric { return c.fabric }
 
@@ -32,40 +26,6 @@ func (c *Cluster) alter(what string, at topology.PortRef, change func(*fabric.No
 	return nil
 }
 
-// LoseSMPs makes the agent of a node lose SMPs, or with no name those of all nodes,
-// until it is called with the zero Loss. Wait does not wait for a silent node.
-func (c *Cluster) LoseSMPs(name string, loss fabric.Loss) error {
-	nodes := c.topology.Nodes
-	if name != "" {
-		n, err := c.names.Node(name)
-		if err != nil {
-			return err
-		}
-		nodes = []*topology.Node{n}
-	}
-	for _, n := range nodes {
-		for number := range n.Ports {
-			if err := c.LoseSMPsAt(topology.PortRef{Node: n, Port: uint8(number)}, loss); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// LoseSMPsAt is LoseSMPs for those that come in by one port.
-func (c *Cluster) LoseSMPsAt(at topology.PortRef, loss fabric.Loss) error {
-	if inRange := loss.Share >= 0 && loss.Share <= 1; !inRange {
-		return fmt.Errorf("the share of SMPs to lose is from 0 to 1, not %v", loss.Share)
-	}
-	if err := c.object.Enter(); err != nil {
-		return err
-	}
-	defer c.object.Leave()
-	c.fabric.Node(at.Node).SetLoss(at.Port, loss)
-	return nil
-}
-
 // SetCable is SetLink for a port that has been looked up.
 func (c *Cluster) SetCable(at topology.PortRef, in bool) error {
 	what := "cable taken out"
@@ -73,16 +33,6 @@ func (c *Cluster) SetCable(at topology.PortRef, in bool) error {
 		what = "cable put back"
 	}
 	return c.alter(what, at, func(n *fabric.Node) error { return n.SetCable(at.Port, in) })
-}
-
-// Connect lays a new cable between two ports that have none, or had theirs taken out.
-func (c *Cluster) Connect(a, b topology.PortRef) error {
-	return c.alter("cable laid", a, func(n *fabric.Node) error {
-		if a.Port == 0 || b.Port == 0 {
-			return errors.New("port 0 takes no cable")
-		}
-		return n.Connect(a.Port, c.fabric.Node(b.Node), b.Port)
-	})
 }
 
 // ClearPort takes a port's cable out, and resets the port.

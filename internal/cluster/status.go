@@ -21,6 +21,8 @@ type Status struct {
 	DownLinks []PortStatus `json:"down_links"`
 	// Absent has the switches and adapters that are off, asleep or removed.
 	Absent []NodeStatus `json:"absent"`
+	// Faults has all that Mend would undo.
+	Faults []Fault `json:"faults"`
 }
 
 // ManagerStatus is a port on which a subnet manager runs. Only of the built-in
@@ -70,15 +72,16 @@ type PortStatus struct {
 
 // Status looks at every port, and checks every route if all are up.
 func (c *Cluster) Status() Status {
-	s := Status{Counts: c.counts, Managers: []ManagerStatus{}, DownLinks: []PortStatus{}, Absent: []NodeStatus{}}
+	s := Status{Counts: c.Counts(), Managers: []ManagerStatus{}, DownLinks: []PortStatus{}, Absent: []NodeStatus{}}
+	s.Faults = c.Faults()
 	s.Links = 0 // cables can be laid, so they are counted anew
-	for _, n := range c.topology.Nodes {
+	for _, n := range c.Topology().Nodes {
 		for number := range n.Ports {
 			c.countPort(&s, topology.PortRef{Node: n, Port: uint8(number)})
 		}
 	}
 	for _, h := range c.Started() {
-		plan, err := c.names.Host(h.Name())
+		plan, err := c.Names().Host(h.Name())
 		if err != nil {
 			continue
 		}
@@ -140,7 +143,7 @@ func (c *Cluster) Progress() (sm.Status, bool) {
 
 // HostStatus describes the host or switch that has a name.
 func (c *Cluster) HostStatus(name string) (HostStatus, error) {
-	plan, err := c.names.Host(name)
+	plan, err := c.Names().Host(name)
 	if err != nil {
 		return HostStatus{}, err
 	}
@@ -166,7 +169,7 @@ func (c *Cluster) HostStatus(name string) (HostStatus, error) {
 
 func (c *Cluster) nodeStatus(h *host.Host, a topology.Adapter) NodeStatus {
 	return NodeStatus{
-		Name: c.names.Name(a.Node), Device: a.Device, Type: a.Node.Type, GUID: c.fabric.Node(a.Node).ViewInfo(0).NodeGUID,
+		Name: c.Names().Name(a.Node), Device: a.Device, Type: a.Node.Type, GUID: c.fabric.Node(a.Node).ViewInfo(0).NodeGUID,
 		Description: c.fabric.Node(a.Node).Description(), State: stateOf(h, a),
 	}
 }
@@ -195,6 +198,8 @@ func (c *Cluster) portStatus(ref topology.PortRef) PortStatus {
 		s.Why = "no subnet manager has activated it"
 	case view.Cut:
 		s.Why = "the cable was taken out"
+	case view.Flapped:
+		s.Why = "the link is flapping"
 	default:
 		s.Why = c.whyDown(ref)
 	}
@@ -211,7 +216,7 @@ func (c *Cluster) whyDown(ref topology.PortRef) string {
 			continue
 		}
 		if state := c.nodeState(end.Node); state != host.Present {
-			return c.names.Name(end.Node) + " is " + string(state)
+			return c.Names().Name(end.Node) + " is " + string(state)
 		}
 		if phys := c.fabric.Node(end.Node).ViewPort(end.Port).Info.PhysState; phys != ib.PhysPolling {
 			return c.portName(end) + " was set to " + phys.String()
@@ -222,7 +227,7 @@ func (c *Cluster) whyDown(ref topology.PortRef) string {
 
 // nodeState does not start the node's host.
 func (c *Cluster) nodeState(n *topology.Node) host.AdapterState {
-	plan, adapter, err := c.names.Adapter(n.ID)
+	plan, adapter, err := c.Names().Adapter(n.ID)
 	if err != nil {
 		return host.Present // an aggregation node, which is in no host
 	}

@@ -252,7 +252,7 @@ func TestRefusals(t *testing.T) {
 			`X 0`:                          "no client 0",
 			`Verbose 1`:                    "without --ibsim",
 			`!`:                            "a file is missing",
-			`perf "a"[1] PortCounters.X=1`: "no port counters",
+			`perf "a"[1] PortCounters.X=1`: "no counter is called",
 			strings.Repeat("x", MaxLine+1): "longer than",
 		} {
 			if out, err := r.try(line); out != "" || err == nil || !strings.Contains(err.Error(), want) {
@@ -292,7 +292,7 @@ func FuzzLine(f *testing.F) {
 		}
 		smtest.Check(t, Run(r.Cluster, nil, "Dump", io.Discard))
 		for _, n := range r.Topology.Nodes {
-			for _, at := range portsOf(n) {
+			for _, at := range cluster.PortsOf(n) {
 				if far := r.Fabric().Node(n).ViewPort(at.Port).Peer; far.Node != nil && r.Fabric().Node(far.Node).ViewPort(far.Port).Peer != at {
 					t.Errorf("the cable in %s does not lead back", label(at))
 				}

@@ -42,7 +42,7 @@ var verbs = []verb{
 	{name: "Help", help: "show this; so does ?", freeText: true},
 	{name: "Quit", help: "leave the console; 'ibex down' ends the cluster"},
 	{name: "ReLink", form: `"node"[port]`, help: "put back one cable, or all of a node's", leastNodes: 1, mostNodes: 1},
-	{name: "PerformanceSet", form: `"node"[port] ATTRIBUTE.FIELD=VALUE`, help: "refused: there are no port counters", leastNodes: 1, mostNodes: 1, freeText: true},
+	{name: "PerformanceSet", form: `"node"[port] ATTRIBUTE.FIELD=VALUE`, help: "set a counter, as in PortCounters.SymbolErrorCounter=5", leastNodes: 1, mostNodes: 1, freeText: true},
 }
 
 // A command is a line that has the form of its verb.
@@ -50,6 +50,7 @@ type command struct {
 	*verb
 	nodes   []operand
 	numbers []uint64
+	text    string // what follows the nodes, if it is not parsed
 }
 
 // An operand is a node as it was typed.
@@ -96,10 +97,10 @@ func (c *command) parseOperands(rest string) error {
 	if len(c.nodes) < c.leastNodes {
 		return errors.New("a node is missing")
 	}
-	if c.freeText {
+	if rest, _, _ = strings.Cut(rest, "#"); c.freeText {
+		c.text = rest
 		return nil
 	}
-	rest, _, _ = strings.Cut(rest, "#")
 	for i, word := range strings.Fields(rest) {
 		if i >= len(c.limits) {
 			return fmt.Errorf("%q is one word too many", word)

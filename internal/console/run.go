@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 	"strings"
 
 	"github.com/ibex-fabric/ibex/ib"
@@ -28,13 +30,11 @@ var actions = map[string]func(*runner) error{
 	"Dump": (*runner).dump, "Route": (*runner).route, "Link": (*runner).link, "Clear": (*runner).clear,
 	"Error": (*runner).loseSMPs, "Baselid": (*runner).setLID,
 	"Verbose": (*runner).verbose, "Attached": (*runner).attached, "X": (*runner).disconnect,
-	"Unlink": func(r *runner) error { return r.setCables(false) },
-	"ReLink": func(r *runner) error { return r.setCables(true) },
-	"Guid":   func(r *runner) error { return r.cluster.SetGUID(r.targets[0], ib.GUID(r.numbers[0])) },
-	"Start":  func(*runner) error { return nil },
-	"PerformanceSet": func(*runner) error {
-		return fmt.Errorf("%w: ibex has no port counters to set", errors.ErrUnsupported)
-	},
+	"Unlink":         func(r *runner) error { return r.setCables(false) },
+	"ReLink":         func(r *runner) error { return r.setCables(true) },
+	"Guid":           func(r *runner) error { return r.cluster.SetGUID(r.targets[0], ib.GUID(r.numbers[0])) },
+	"Start":          func(*runner) error { return nil },
+	"PerformanceSet": (*runner).setCounter,
 }
 
 // Run carries out one line on a cluster. sim is its ibsim server, or nil. A command
@@ -81,17 +81,7 @@ func (r *runner) ports() []topology.PortRef {
 	if r.nodes[0].port != noPort {
 		return r.targets[:1]
 	}
-	return portsOf(at.Node)
-}
-
-func portsOf(n *topology.Node) []topology.PortRef {
-	var ports []topology.PortRef
-	for number := range n.Ports {
-		if number > 0 || n.Type == ib.Switch {
-			ports = append(ports, topology.PortRef{Node: n, Port: uint8(number)})
-		}
-	}
-	return ports
+	return cluster.PortsOf(at.Node)
 }
 
 func (r *runner) view(at topology.PortRef) fabric.PortView {
@@ -139,6 +129,30 @@ func (r *runner) loseSMPs() error {
 	}
 	for _, at := range r.ports() {
 		if err := r.cluster.LoseSMPsAt(at, loss); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var counterAttributes = []string{"portcounters", "portcountersextended", "portrcverrordetails", "portxmitdiscarddetails"}
+
+func (r *runner) setCounter() error {
+	name, text, _ := strings.Cut(r.text, "=")
+	attribute, field, _ := strings.Cut(strings.TrimSpace(name), ".")
+	if !slices.Contains(counterAttributes, strings.ToLower(attribute)) {
+		return fmt.Errorf("%q is not PortCounters, PortCountersExtended, PortRcvErrorDetails or PortXmitDiscardDetails", attribute)
+	}
+	counter, err := fabric.ParseCounter(field)
+	if err != nil {
+		return err
+	}
+	value, err := number(strings.TrimSpace(text), math.MaxUint64)
+	if err != nil {
+		return err
+	}
+	for _, at := range r.ports() {
+		if err := r.cluster.SetCountersAt(at, fabric.Setting{Counter: counter, Value: value}); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/topology"
 )
 
@@ -30,7 +31,7 @@ func (r *runner) dump() error {
 		if n.Type == ib.Switch {
 			r.dumpSwitch(n)
 		}
-		for _, at := range portsOf(n) {
+		for _, at := range cluster.PortsOf(n) {
 			r.dumpPort(at)
 		}
 	}

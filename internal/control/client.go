@@ -45,6 +45,14 @@ func newRequest(ctx context.Context, route string, query url.Values, body io.Rea
 
 // open returns the body of a successful response.
 func (c Client) open(ctx context.Context, route string, query url.Values, body io.Reader) (io.ReadCloser, error) {
+	response, err := c.send(ctx, route, query, body)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+func (c Client) send(ctx context.Context, route string, query url.Values, body io.Reader) (*http.Response, error) {
 	request, err := newRequest(ctx, route, query, body)
 	if err != nil {
 		return nil, err
@@ -60,7 +68,7 @@ func (c Client) open(ctx context.Context, route string, query url.Values, body i
 	if response.StatusCode != http.StatusOK {
 		return nil, refusal(response)
 	}
-	return response.Body, nil
+	return response, nil
 }
 
 // lost explains a connection that broke.
@@ -126,10 +134,11 @@ func (c Client) Down(ctx context.Context) error {
 
 // Change does an action, such as "down", to a kind of thing, such as "link".
 func (c Client) Change(ctx context.Context, kind, action string, change Change) error {
-	return c.post(ctx, kind+"/"+action, change)
+	return c.Post(ctx, kind+"/"+action, change)
 }
 
-func (c Client) post(ctx context.Context, what string, change any) error {
+// Post makes a change, such as "link/set", whose body is one of this package's types.
+func (c Client) Post(ctx context.Context, what string, change any) error {
 	body, err := json.Marshal(change)
 	if err == nil {
 		_, err = call[struct{}](ctx, c, "POST "+what, nil, bytes.NewReader(body))

@@ -134,7 +134,7 @@ func (a *Attachment) Send(w *Work, number uint8, pkt packet.Packet) error {
 		return err
 	}
 	a.node.mu.Unlock()
-	if s := mad.SMP(pkt.Payload()); beginJourney(pkt).directed && !packet.StartsByLID(s) && !s.Returning() && s.HopPointer() == 0 {
+	if s := mad.SMP(pkt.Payload()); isDirected(pkt) && !packet.StartsByLID(s) && !s.Returning() && s.HopPointer() == 0 {
 		switch {
 		case s.HopCount() > mad.MaxHops || s.HopCount() > 0 && !p.mayDirect(s.InitialPath()[1], true):
 			w.recycle(pkt)
@@ -195,7 +195,11 @@ func (a *Attachment) RefuseQKey(w *Work, number uint8, pkt packet.Packet) error 
 		return err
 	}
 	defer a.node.mu.Unlock()
+	p.refuseQKey(w, pkt)
+	return nil
+}
+
+func (p *port) refuseQKey(w *Work, pkt packet.Packet) {
 	violate(&p.info.QKeyViolations)
 	p.raiseBadKey(w, mad.TrapBadQKey, uint32(pkt.UD().QKey), pkt)
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"time"
 
 	"github.com/ibex-fabric/ibex/ib"
 )
@@ -16,14 +17,28 @@ type Damage struct {
 	Speed ib.Speed
 	// Loss is the share of packets that vanish, in each direction.
 	Loss float64
-	// Seed decides which.
+	// Corrupt is the share of the others that arrive with a bad checksum.
+	Corrupt float64
+	// Flap, unless zero, is how long the link stays up before it goes down for
+	// FlapDown, or as long. Each time is drawn from half to one and a half of that.
+	Flap, FlapDown time.Duration
+	// Seed decides all that is random.
 	Seed uint64
 }
+
+// The bounds on the times of a flap.
+const (
+	shortestFlap = time.Millisecond
+	longestFlap  = 24 * time.Hour
+)
 
 // damage is one end's part of a cable's Damage: it falls on what comes in there.
 type damage struct {
 	Damage
 	dice rand.PCG
+	flap *flap
+	// recent goes up with each corrupt packet, and down with each good one.
+	recent uint8
 }
 
 // SetDamage lets change edit the damage of a port's cable, under the fabric's
@@ -45,15 +60,24 @@ func (n *Node) SetDamage(number uint8, change func(*Damage)) error {
 		return err
 	}
 	p.setDamage(d)
-	p.peer.setDamage(d)
 	p.train(w, d.Width != old.Width || d.Speed != old.Speed)
 	return nil
 }
 
 // checkDamage also drops a limit that limits nothing.
 func (p *port) checkDamage(d *Damage) error {
-	if !isShare(d.Loss) {
-		return fmt.Errorf("the share of packets to lose is from 0 to 1, not %v", d.Loss)
+	for _, share := range []float64{d.Loss, d.Corrupt} {
+		if inRange := share >= 0 && share <= 1; !inRange {
+			return fmt.Errorf("a share of packets is from 0 to 1, not %v", share)
+		}
+	}
+	for _, t := range []time.Duration{d.Flap, d.FlapDown} {
+		if t != 0 && (t < shortestFlap || t > longestFlap) {
+			return fmt.Errorf("the times of a flap are from %v to %v, not %v", shortestFlap, longestFlap, t)
+		}
+	}
+	if d.Flap == 0 {
+		d.FlapDown = 0
 	}
 	best := p.bestWithPeer()
 	want := ib.Link{Width: cmp.Or(d.Width, best.Width), Speed: cmp.Or(d.Speed, best.Speed)}
@@ -69,11 +93,21 @@ func (p *port) checkDamage(d *Damage) error {
 	return nil
 }
 
-func isShare(x float64) bool { return x >= 0 && x <= 1 }
-
+// setDamage is for both ends, which are locked.
 func (p *port) setDamage(d Damage) {
-	if p.damage = nil; d != (Damage{Seed: d.Seed}) {
-		p.damage = &damage{Damage: d, dice: p.dice(d.Seed)}
+	if p.damage != nil && p.damage.flap != nil {
+		p.damage.flap.cancel()
+	}
+	p.node.fabric.changes.Add(1)
+	if p.damage, p.peer.damage = nil, nil; d == (Damage{Seed: d.Seed}) {
+		return
+	}
+	var f *flap
+	if d.Flap != 0 {
+		f = p.startFlap(d)
+	}
+	for _, end := range []*port{p, p.peer} {
+		end.damage = &damage{Damage: d, dice: end.dice(d.Seed), flap: f}
 	}
 }
 
@@ -89,7 +123,29 @@ func (p *port) dice(seed uint64) rand.PCG {
 	return *rand.NewPCG(seed, uint64(p.node.index)<<8|uint64(p.number))
 }
 
-func happens(dice *rand.PCG, share float64) bool { return float64(dice.Uint64()>>11) < share*(1<<53) }
+// draw returns a number from 0 up to 1.
+func draw(dice *rand.PCG) float64 { return float64(dice.Uint64()>>11) / (1 << 53) }
 
-// survives decides the fate of a packet on a damaged cable.
-func (p *port) survives() bool { return !happens(&p.damage.dice, p.damage.Loss) }
+// survives decides the fate of a packet on a damaged cable. One that is corrupt
+// still counts as received, but goes no further.
+func (j *journey) survives(in *port) bool {
+	d := in.damage
+	if d.Loss > 0 && draw(&d.dice) < d.Loss {
+		return false
+	}
+	j.cross(in, inward)
+	if d.Corrupt == 0 || draw(&d.dice) >= d.Corrupt {
+		d.recent -= min(d.recent, 1)
+		return true
+	}
+	in.count(SymbolErrors, RcvErrors, localPhysicalErrors)
+	if d.recent++; d.recent > in.info.LocalPhysErrors {
+		d.recent = 0
+		in.count(LinkIntegrityErrors, LinkErrorRecoveries)
+		in.raiseThreshold(j.work, LinkIntegrityErrors)
+	}
+	return false
+}
+
+// isDead reports whether nothing at all gets through p's cable.
+func (p *port) isDead() bool { return p.damage != nil && max(p.damage.Loss, p.damage.Corrupt) >= 1 }

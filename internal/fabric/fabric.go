@@ -19,11 +19,12 @@ import (
 
 // A Fabric is the nodes and cables of a topology, running.
 type Fabric struct {
-	gate   life.Gate // for the trap timer
-	nodes  []Node
-	byPlan map[*topology.Node]*Node
-	ports  int // how many there are in all
+	gate   life.Gate // for timers
+	born   time.Time
+	roster atomic.Pointer[roster] // replaced under links, as is taps
+	taps   atomic.Pointer[[]*Tap] // nil when there is none
 	traps  trapTimer
+	timers timers
 
 	links sync.Mutex // held while any link changes, before any node's lock
 
@@ -42,33 +43,29 @@ type Config struct {
 // New builds a valid topology. Every node has power and the LID that the
 // topology gives it, and every cable has trained: its ports are in Init.
 func New(t *topology.Topology, cfg Config) *Fabric {
-	f := &Fabric{nodes: make([]Node, len(t.Nodes)), byPlan: make(map[*topology.Node]*Node, len(t.Nodes))}
+	f := &Fabric{born: time.Now(), timers: timers{pending: map[*time.Timer]struct{}{}}}
 	f.traps.init(f, cfg.TrapRetry)
-	for i, plan := range t.Nodes {
-		f.nodes[i].build(f, i, plan)
-		f.byPlan[plan] = &f.nodes[i]
-		f.ports += len(plan.Ports)
-	}
-	for i, plan := range t.Nodes {
-		for number, p := range plan.Ports {
+	r := &roster{nodes: make([]*Node, 0, len(t.Nodes)), byPlan: make(map[*topology.Node]*Node, len(t.Nodes))}
+	r.enlist(f, t.Nodes)
+	f.roster.Store(r)
+	for _, n := range r.nodes {
+		for number, p := range n.plan.Ports {
 			if p.Peer != nil {
-				f.nodes[i].ports[number].peer = &f.byPlan[p.Peer].ports[p.PeerPort]
+				n.ports[number].peer = &r.byPlan[p.Peer].ports[p.PeerPort]
 			}
 		}
 	}
 	w := NewWork()
 	defer w.Run()
-	for i := range f.nodes {
-		f.nodes[i].trainAll(w)
+	for _, n := range r.nodes {
+		n.trainAll(w)
 	}
 	return f
 }
 
-// Node returns the running form of one of the topology's nodes.
-func (f *Fabric) Node(plan *topology.Node) *Node { return f.byPlan[plan] }
-
-// Close stops the fabric's timer. Drivers are detached before.
+// Close stops the fabric's timers. Drivers are detached before.
 func (f *Fabric) Close() {
 	<-f.gate.Shut()
 	f.traps.stop()
+	f.timers.stop()
 }

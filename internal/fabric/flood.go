@@ -4,20 +4,18 @@ import (
 	"math/bits"
 
 	"github.com/ibex-fabric/ibex/ib"
-	"github.com/ibex-fabric/ibex/internal/packet"
 )
 
 // flood copies a multicast packet along the switches' tables. A tree enters no
 // port twice, so the number of ports bounds the work that a loop can cause.
-func (w *Work) flood(from *port, pkt packet.Packet) {
-	j := journey{packet: pkt}
-	w.spread(&j, from, true)
-	for budget := from.node.fabric.ports; budget > 0 && len(w.entering) > 0; budget-- {
+func (w *Work) flood(j *journey, from *port) {
+	w.spread(j, from, true)
+	for budget := from.node.fabric.roster.Load().ports; budget > 0 && len(w.entering) > 0; budget-- {
 		last := len(w.entering) - 1
 		in := w.entering[last]
 		w.entering[last], w.entering = nil, w.entering[:last]
-		if w.spread(&j, in, false) {
-			w.deliver(in, pkt)
+		if w.spread(j, in, false) {
+			w.deliver(in, j.packet)
 		}
 	}
 	clear(w.entering) // a pooled list must not keep a fabric alive
@@ -38,12 +36,16 @@ func (w *Work) spread(j *journey, in *port, starting bool) (arrived bool) {
 		}
 		return !starting
 	}
+	if starting {
+		j.cross(in, outward)
+	}
 	for position, mask := range n.sw.masks(j.packet.DLID(), len(n.ports)) {
 		for ; mask != 0; mask &= mask - 1 {
 			switch out := 16*position + bits.TrailingZeros16(mask); {
 			case out == int(in.number) || out >= len(n.ports):
 			case out == 0:
 				arrived = true
+				j.cross(&n.ports[0], inward)
 			default:
 				w.branch(j, &n.ports[out])
 			}

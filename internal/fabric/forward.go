@@ -11,33 +11,48 @@ const maxHops = 255
 
 // A journey is a packet on its way.
 type journey struct {
+	work       *Work
 	packet     packet.Packet
+	taps       *[]*Tap
+	words      uint64
+	sl         uint8
 	management bool
 	directed   bool
+	multicast  bool
+	unusual    bool // a port has more to do than add it to a flow
+	hasLeft    bool // it has been in a cable; kept only for taps
 }
 
-func beginJourney(pkt packet.Packet) journey {
-	j := journey{packet: pkt, management: pkt.IsManagement()}
-	j.directed = j.management && mad.Datagram(pkt.Payload()).Class() == mad.ClassSubnetDirected
-	return j
+func isDirected(pkt packet.Packet) bool {
+	return pkt.IsManagement() && mad.Datagram(pkt.Payload()).Class() == mad.ClassSubnetDirected
 }
 
 // carry takes a packet from an end port to wherever it ends. It reports whether
 // the buffer went on to hold a reply.
 func (w *Work) carry(from *port, pkt packet.Packet) (reused bool) {
-	j := beginJourney(pkt)
-	if !j.management && pkt.DLID().IsMulticast() {
-		w.flood(from, pkt)
+	j := journey{
+		work: w, packet: pkt, taps: from.node.fabric.taps.Load(), words: wordsOf(pkt), sl: pkt.SL(),
+		management: pkt.IsManagement(), directed: isDirected(pkt),
+	}
+	j.multicast = !j.management && pkt.DLID().IsMulticast()
+	j.unusual = j.multicast || j.sl != 0 || j.taps != nil
+	if j.multicast {
+		w.flood(&j, from)
 		return false
 	}
 	at := from
 	at.node.mu.Lock()
 	next, arrived := j.start(at)
+	if next != nil && at.number == 0 {
+		j.cross(at, outward)
+	}
 	at.node.mu.Unlock()
 	for hops := 0; next != nil && hops < maxHops; hops++ {
 		at = next
 		at.node.mu.Lock()
-		next, arrived = j.pass(at)
+		if next, arrived = j.pass(at); arrived && at.node.sw != nil {
+			j.cross(&at.node.ports[0], inward)
+		}
 		at.node.mu.Unlock()
 	}
 	return arrived && w.deliver(at, pkt)
@@ -86,10 +101,16 @@ func (j *journey) reachedLID(in *port) (next *port, arrived bool) {
 func (j *journey) lookUp(in *port) (next *port, arrived bool) {
 	n := in.node
 	out := n.sw.route(j.packet.DLID())
-	if out == 0 || int(out) >= len(n.ports) || out == in.number {
-		return nil, false
+	switch {
+	case out != 0 && int(out) < len(n.ports) && out != in.number:
+		return j.leave(&n.ports[out]), false
+	case in.number == 0: // the switch's own packet was not being relayed
+	case out == in.number:
+		in.count(RcvSwitchRelayErrors, loopingErrors)
+	default:
+		in.count(RcvSwitchRelayErrors, dlidMappingErrors)
 	}
-	return j.leave(&n.ports[out]), false
+	return nil, false
 }
 
 // direct takes one step of a directed route. Only a switch passes an SMP on.
@@ -123,19 +144,39 @@ func (p *port) mayDirect(out uint8, starting bool) bool {
 
 // leave returns the port across out's cable, or nil if the packet may not go.
 func (j *journey) leave(out *port) *port {
-	if !out.carries(j.management, ib.PortActive) {
-		return nil
+	switch {
+	case !out.carries(j.management, ib.PortActive):
+		// Hosts send as soon as their own ports are Active. To count what they send a
+		// moment too early would make the errors of a sound fabric a matter of chance.
+		if out.info.State != ib.PortArmed {
+			out.count(XmitDiscards, inactiveDiscards)
+		}
+	case !j.management && len(j.packet) > out.info.NeighborMTU.Bytes() && len(j.packet.Payload()) > out.info.NeighborMTU.Bytes():
+		out.count(XmitDiscards, neighborMTUDiscards)
+	case !j.management && out.info.EnforceOutbound && !out.listsPKey(j.packet.PKey(), false):
+		out.count(XmitConstraintErrors)
+	default:
+		j.cross(out, outward)
+		return out.peer
 	}
-	if !j.management && (len(j.packet.Payload()) > out.info.NeighborMTU.Bytes() || out.info.EnforceOutbound && !out.listsPKey(j.packet.PKey(), false)) {
-		return nil
-	}
-	return out.peer
+	return nil
 }
 
 // enter reports whether a port lets the packet in.
 func (j *journey) enter(in *port) bool {
-	return (in.damage == nil || in.survives()) && in.carries(j.management, ib.PortArmed) &&
-		(j.management || !in.info.EnforceInbound || in.listsPKey(j.packet.PKey(), true))
+	if in.damage == nil {
+		j.cross(in, inward)
+	} else if !j.survives(in) {
+		return false
+	}
+	if !in.carries(j.management, ib.PortArmed) {
+		return false
+	}
+	if !j.management && in.info.EnforceInbound && !in.listsPKey(j.packet.PKey(), true) {
+		in.count(RcvConstraintErrors)
+		return false
+	}
+	return true
 }
 
 // deliver hands a packet that came in by port in to the firmware or the driver.
@@ -152,6 +193,10 @@ func (w *Work) deliver(in *port, pkt packet.Packet) (reused bool) {
 	end.node.mu.Lock()
 	attached := end.node.attached
 	arrival, ok := end.admit(w, pkt)
+	if ok && isForPMA(pkt) {
+		in.measure(w, arrival, pkt)
+		ok = false
+	}
 	end.node.mu.Unlock()
 	if ok && attached != nil {
 		attached.driver.Receive(w, arrival, pkt)

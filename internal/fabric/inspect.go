@@ -38,8 +38,7 @@ type Hop struct{ Out, In topology.PortRef }
 
 // PortAt returns the first end port that answers to a LID.
 func (f *Fabric) PortAt(lid ib.LID) (topology.PortRef, bool) {
-	for i := range f.nodes {
-		n := &f.nodes[i]
+	for _, n := range f.roster.Load().nodes {
 		n.mu.Lock()
 		ends, found := n.endPorts(), -1
 		for j := 0; j < len(ends) && found < 0; j++ {
@@ -94,4 +93,29 @@ func (p *port) step(to ib.LID, starting bool) (out, next *port, err error) {
 		return nil, nil, fmt.Errorf("port %d is %v", out.number, out.info.State)
 	}
 	return out, out.peer, nil
+}
+
+// A PortFault is all that has been done to a port that is not sound.
+type PortFault struct {
+	At, Peer topology.PortRef
+	Cut      bool
+	Damage   Damage
+	Loss     Loss
+	Rates    []Setting
+}
+
+// Faults looks at every port. A cable's faults show at both of its ends.
+func (f *Fabric) Faults() []PortFault {
+	var faults []PortFault
+	for _, n := range f.roster.Load().nodes {
+		n.mu.Lock()
+		for i := range n.ports {
+			p := &n.ports[i]
+			if rates := p.rates(); p.cut || p.damage != nil || p.loss != nil || rates != nil {
+				faults = append(faults, PortFault{p.ref(), p.peer.ref(), p.cut, p.viewDamage(), p.viewLoss(), rates})
+			}
+		}
+		n.mu.Unlock()
+	}
+	return faults
 }

@@ -69,7 +69,9 @@ func (p *port) train(w *Work, bounce bool) {
 	wanted := p.willTrain() && p.peer.willTrain()
 	if p.link != (ib.Link{}) && (bounce || !wanted) {
 		p.fall(w)
-		p.peer.fall(w)
+		if p.peer != p { // a loopback plug goes down once
+			p.peer.fall(w)
+		}
 	}
 	if p.link != (ib.Link{}) || !wanted {
 		return
@@ -88,6 +90,7 @@ func (p *port) fall(w *Work) {
 		p.info.PhysState = ib.PhysPolling
 	}
 	p.enter(ib.PortDown)
+	p.count(LinkDowned)
 	p.linkChanged(w)
 }
 

@@ -2,17 +2,25 @@ package fabric
 
 import (
 	"math/rand/v2"
+	"time"
 
+	"github.com/ibex-fabric/ibex/internal/packet"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-// A Loss is the share of SMPs that a node's agent loses. The zero Loss is none.
-// Packets that only pass through the node, and those for its driver, are not lost.
+// A Loss is what is wrong with a node's agents, of subnet management and of
+// performance. The zero Loss is nothing. Packets that only pass through the node,
+// and those for its driver, are spared.
 type Loss struct {
-	// Share is from 0 to 1. At 1 the agent is silent: it sends no traps either.
+	// Share is how many requests are lost, from 0 to 1. At 1 the node is silent: it
+	// sends no traps either.
 	Share float64
-	// Attr, if not zero, is the only attribute that is lost.
-	Attr mad.AttrID
+	// Delay is how late the others are answered.
+	Delay time.Duration
+	// Attr, if not zero, is the only attribute that suffers: one of subnet
+	// management, or with Performance one of that class.
+	Attr        mad.AttrID
+	Performance bool
 	// Replies loses the answer instead of the request, so that a Set takes effect.
 	Replies bool
 	// Seed decides which are lost. Each port draws its own numbers from it.
@@ -24,14 +32,14 @@ type loss struct {
 	dice rand.PCG
 }
 
-// SetLoss makes the agent lose SMPs that come in by a port. A switch's port 0
+// SetLoss makes the agents fail the requests that come in by a port. A switch's port 0
 // stands for each port that has no loss of its own.
 func (n *Node) SetLoss(number uint8, l Loss) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.fabric.changes.Add(1)
 	p := &n.ports[number]
-	if p.loss = nil; l.Share > 0 {
+	if p.loss = nil; l.Share > 0 || l.Delay > 0 {
 		p.loss = &loss{l, p.dice(l.Seed)}
 	}
 }
@@ -40,10 +48,14 @@ func (n *Node) SetLoss(number uint8, l Loss) {
 func (n *Node) ViewLoss(number uint8) Loss {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if l := n.ports[number].loss; l != nil {
-		return l.Loss
+	return n.ports[number].viewLoss()
+}
+
+func (p *port) viewLoss() Loss {
+	if p.loss == nil {
+		return Loss{}
 	}
-	return Loss{}
+	return p.loss.Loss
 }
 
 func (p *port) lossHere() *loss {
@@ -56,7 +68,35 @@ func (p *port) lossHere() *loss {
 // loses decides the fate of a request that came in by p, or of its reply.
 func (p *port) loses(d mad.Datagram, reply bool) bool {
 	l := p.lossHere()
-	return l != nil && l.Replies == reply && (l.Attr == 0 || l.Attr == d.AttrID()) && happens(&l.dice, l.Share)
+	return l != nil && l.Replies == reply && l.covers(d) && draw(&l.dice) < l.Share
+}
+
+func (l *Loss) covers(d mad.Datagram) bool {
+	return l.Attr == 0 || l.Attr == d.AttrID() && l.Performance != d.Class().IsSubnet()
+}
+
+// maxLate is how many replies a slow node holds. It drops more, and counts them.
+const maxLate = 256
+
+// reply sends an agent's answer to a request that came in by p.
+func (p *port) reply(w *Work, pkt packet.Packet) {
+	n, end := p.node, p.endPort()
+	switch l := p.lossHere(); {
+	case l == nil || l.Delay == 0 || !l.covers(pkt.Payload()):
+		w.send(end, pkt)
+	case n.late < maxLate:
+		n.late++
+		n.fabric.after(l.Delay, func(w *Work) {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			n.late--
+			w.send(end, pkt)
+		})
+	case pkt.IsManagement():
+		p.count(VL15Dropped)
+	default:
+		p.count(QP1Dropped)
+	}
 }
 
 // isMute reports whether nothing at all comes from the agent through p.
@@ -74,6 +114,6 @@ func (p *port) isUnresponsive() bool {
 	p.node.mu.Lock()
 	defer p.node.mu.Unlock()
 	l := p.lossHere()
-	return p.isMute() || l != nil && l.Share >= 1 &&
+	return p.isMute() || p.isDead() || l != nil && l.Share >= 1 && !l.Performance &&
 		(l.Attr == mad.AttrNodeInfo || l.Attr == mad.AttrPortInfo || l.Attr == mad.AttrSwitchInfo && p.node.sw != nil)
 }

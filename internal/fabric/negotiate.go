@@ -73,7 +73,7 @@ func (p *port) offers(m speedMode) bool {
 }
 
 func (p *port) willTrain() bool {
-	return !p.cut && p.node.power == running && (p.info.PhysState == ib.PhysPolling || p.info.PhysState == ib.PhysLinkUp)
+	return !p.cut && !p.hasFlapped() && p.node.power == running && (p.info.PhysState == ib.PhysPolling || p.info.PhysState == ib.PhysLinkUp)
 }
 
 // negotiate returns the widest and fastest link that both ends enable, within

@@ -17,12 +17,15 @@ type Node struct {
 	index  int
 	ports  []port // by number; 0 is used only on a switch
 
+	removed bool // guarded by the fabric's lock
+
 	mu          sync.Mutex // guards the rest, and the ports
 	power       power
 	attached    *Attachment
 	guid        ib.GUID
 	description string
 	led         bool
+	late        uint16       // replies that a slow agent is holding
 	sw          *switchState // nil on other nodes
 }
 
@@ -137,13 +140,14 @@ func (p *port) notify(kind event.Kind, lid ib.LID) {
 
 // A PortView is a copy of what a port is like now.
 type PortView struct {
-	Info   mad.PortInfo
-	Link   ib.Link // zero when the port is down
-	Cut    bool    // the cable was taken out
-	GUID   ib.GUID
-	Peer   topology.PortRef // zero with no cable
-	Best   ib.Link          // what both ends support; zero with no cable
-	Damage Damage
+	Info    mad.PortInfo
+	Link    ib.Link // zero when the port is down
+	Cut     bool    // the cable was taken out
+	GUID    ib.GUID
+	Peer    topology.PortRef // zero with no cable
+	Best    ib.Link          // what both ends support; zero with no cable
+	Damage  Damage
+	Flapped bool // the link is down for a moment
 }
 
 // Description returns what the node calls itself now.
@@ -159,7 +163,7 @@ func (n *Node) ViewPort(number uint8) PortView {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	p := &n.ports[number]
-	return PortView{p.info, p.link, p.cut, p.guid, p.peer.ref(), p.bestWithPeer(), p.viewDamage()}
+	return PortView{p.info, p.link, p.cut, p.guid, p.peer.ref(), p.bestWithPeer(), p.viewDamage(), p.hasFlapped()}
 }
 
 // ViewTables returns copies of an end port's GUIDs and P_Keys.

@@ -6,23 +6,26 @@ import (
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-// A port is guarded by its node's lock. peer, cut and link change only under
+// A port is guarded by its node's lock. peer, damage, cut and link change only under
 // the fabric's as well.
 type port struct {
+	// What every packet reads and writes comes first, to share a cache line.
 	node   *Node
 	peer   *port
+	damage *damage // nil on a sound cable
+	flows  [2]flow
 	number uint8
 	cut    bool
 	best   ib.Link // the most that the port supports
 	link   ib.Link // what it runs at; zero when down
 	fdr10  bool    // FDR10 is enabled
-	guid   ib.GUID
-	loss   *loss   // nil unless the agent loses SMPs here
-	damage *damage // nil on a sound cable
 
 	info   mad.PortInfo
+	guid   ib.GUID
+	loss   *loss   // nil unless the agents are at fault here
 	tables *tables // nil until a manager writes one
 	traps  []trap  // sent, and not yet repressed
+	ledger []entry
 }
 
 func (p *port) isEnd() bool { return (p.node.sw != nil) == (p.number == 0) }
@@ -45,6 +48,7 @@ func (p *port) reset() {
 		mtu = ib.MTU2048
 	}
 	p.tables, p.traps, p.link = nil, nil, ib.Link{}
+	p.forgetCounters()
 	p.info = mad.PortInfo{
 		State: ib.PortDown, PhysState: ib.PhysPolling, LinkDownDefault: ib.PhysPolling,
 		MTUCap: mtu, NeighborMTU: mtu, VLCap: eightVLs, OperationalVLs: eightVLs,

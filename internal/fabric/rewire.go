@@ -1,6 +1,7 @@
 package fabric
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/ibex-fabric/ibex/ib"
@@ -8,8 +9,11 @@ import (
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-// ErrPortTaken is the error of putting a cable in a port that has one.
-var ErrPortTaken = errors.New("a port already has a cable")
+// The errors of laying a cable.
+var (
+	ErrPortTaken = errors.New("a port already has a cable")
+	errRemoved   = errors.New("a node has been removed")
+)
 
 // Connect cables two ports that have no cable, or whose cables were taken out and
 // are now forgotten. Neither may be a port 0.
@@ -19,26 +23,93 @@ func (n *Node) Connect(number uint8, other *Node, otherNumber uint8) error {
 	n.fabric.links.Lock()
 	defer n.fabric.links.Unlock()
 	a, b := &n.ports[number], &other.ports[otherNumber]
-	if a.peer != nil && !a.cut || b.peer != nil && !b.cut {
-		return ErrPortTaken
+	if err := cmp.Or(a.checkFree(), b.checkFree()); err != nil {
+		return err
 	}
-	// All four ports are down, so no packet follows a cable that is half changed.
-	a.peer.setPeer(nil)
-	b.peer.setPeer(nil)
-	a.setPeer(b)
-	b.setPeer(a)
-	n.fabric.changes.Add(1)
-	defer a.lockEnds()()
-	a.train(w, false)
+	a.connect(w, b, Damage{})
 	return nil
 }
 
-func (p *port) setPeer(peer *port) {
-	if p != nil {
-		p.node.mu.Lock()
-		defer p.node.mu.Unlock()
-		p.peer, p.cut, p.damage = peer, false, nil
+// Disconnect takes a port's cable away for good, with its damage.
+func (n *Node) Disconnect(number uint8) error {
+	w := NewWork()
+	defer w.Run()
+	n.fabric.links.Lock()
+	defer n.fabric.links.Unlock()
+	p := &n.ports[number]
+	if p.peer == nil {
+		return ErrNoCable
 	}
+	p.disconnect(w)
+	return nil
+}
+
+// Move pulls a cable out of a port, and puts that end in one that Connect would
+// take. Its damage stays with it, if the new ends allow.
+func (n *Node) Move(number uint8, other *Node, otherNumber uint8) error {
+	w := NewWork()
+	defer w.Run()
+	n.fabric.links.Lock()
+	defer n.fabric.links.Unlock()
+	from, to := &n.ports[number], &other.ports[otherNumber]
+	far, d := from.peer, from.viewDamage()
+	if far == nil {
+		return ErrNoCable
+	}
+	if err := to.checkFree(); err != nil {
+		return err
+	}
+	if far == from { // a loopback plug
+		far = to
+	}
+	from.disconnect(w)
+	far.connect(w, to, d)
+	return nil
+}
+
+func (p *port) checkFree() error {
+	switch {
+	case p.node.removed:
+		return errRemoved
+	case p.peer != nil && !p.cut:
+		return ErrPortTaken
+	}
+	return nil
+}
+
+// connect and disconnect need the fabric's lock. The ports are down while their
+// peers change, so no packet follows a cable that is half changed.
+func (p *port) connect(w *Work, far *port, d Damage) {
+	p.disconnect(w)
+	far.disconnect(w)
+	p.setPeer(far)
+	far.setPeer(p)
+	defer p.lockEnds()()
+	if p.checkDamage(&d) != nil {
+		d.Width, d.Speed = 0, 0
+	}
+	p.setDamage(d)
+	p.train(w, false)
+}
+
+func (p *port) disconnect(w *Work) {
+	far := p.peer
+	if far == nil {
+		return
+	}
+	unlock := p.lockEnds()
+	p.cut, far.cut = true, true
+	p.setDamage(Damage{})
+	p.train(w, false)
+	unlock()
+	p.setPeer(nil)
+	far.setPeer(nil)
+}
+
+func (p *port) setPeer(peer *port) {
+	p.node.mu.Lock()
+	defer p.node.mu.Unlock()
+	p.peer, p.cut = peer, false
 }
 
 // far returns the port across the cable, or nil, to one who holds no lock.

@@ -32,8 +32,7 @@ func (f *Fabric) Settled() error {
 
 func (f *Fabric) managerPorts() []*port {
 	var ports []*port
-	for i := range f.nodes {
-		n := &f.nodes[i]
+	for _, n := range f.roster.Load().nodes {
 		n.mu.Lock()
 		for j := range n.endPorts() {
 			if p := &n.endPorts()[j]; p.info.Capabilities&mad.CapSM != 0 && p.info.State != ib.PortDown {

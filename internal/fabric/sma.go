@@ -66,7 +66,7 @@ func (in *port) manage(w *Work, pkt packet.Packet) verdict {
 		source = in.endPort().info.LID
 	}
 	pkt.SetLIDs(source, pkt.SLID())
-	w.send(in.endPort(), pkt)
+	in.reply(w, pkt)
 	return answered
 }
 

@@ -63,6 +63,21 @@ func (p *port) raiseBadKey(w *Work, number mad.TrapNumber, key uint32, pkt packe
 	p.raiseUnlessPending(w, notice)
 }
 
+// raiseThreshold sends the trap that goes with a counter of any port, if it has one.
+func (p *port) raiseThreshold(w *Work, c Counter) {
+	notice, end := mad.Notice{Type: mad.NoticeUrgent}, p.endPort()
+	switch c {
+	case LinkIntegrityErrors:
+		notice.Trap = mad.TrapLinkIntegrity
+	case ExcessiveBufferOverruns:
+		notice.Trap = mad.TrapBufferOverrun
+	default:
+		return
+	}
+	(&mad.ThresholdDetails{LID: end.info.LID, Port: p.number}).Encode(notice.Details[:])
+	end.raiseUnlessPending(w, notice)
+}
+
 // raiseUnlessPending is for traps that packets cause. Otherwise a repression
 // with a wrong M_Key would raise the next trap, without end.
 func (p *port) raiseUnlessPending(w *Work, notice mad.Notice) {
@@ -112,7 +127,7 @@ func (p *port) repress(tid uint64) {
 	p.traps = slices.DeleteFunc(p.traps, func(t trap) bool { return t.tid == tid })
 }
 
-// trapTimer is the fabric's one timer, which runs only while a trap is pending.
+// trapTimer runs only while a trap is pending.
 type trapTimer struct {
 	fabric    *Fabric
 	firstWait time.Duration

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/attach/fuse"
+	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host"
 )
 
@@ -124,6 +125,7 @@ func (p portOf) files(d *host.Device) []fuse.Node {
 	port := &d.Ports[p.index]
 	return []fuse.Node{
 		p.value("cap_mask", func(p *host.Port) string { return fmt.Sprintf("0x%08x", uint32(p.Info.Capabilities)) }),
+		p.listing("counters", p.counters),
 		p.table("gids", len(port.GUIDs), func(p *host.Port, i int) string {
 			return groups(p.Info.GIDPrefix) + ":" + groups(uint64(entry(p.GUIDs, i)))
 		}),
@@ -142,6 +144,19 @@ func (p portOf) files(d *host.Device) []fuse.Node {
 			return numbered(uint8(p.Info.State), "NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER")
 		}),
 	}
+}
+
+func (p portOf) counters(d *host.Device) (files []fuse.Node) {
+	number := d.Ports[p.index].Number
+	for c := range fabric.NumMainCounters {
+		if c.File() != "" {
+			files = append(files, attribute(c.File(), func() (string, bool) {
+				value, err := p.host.Counter(p.name, number, c)
+				return strconv.FormatUint(c.InFile(value), 10), err == nil && p.present()
+			}, nil))
+		}
+	}
+	return files
 }
 
 // table makes a directory of files named from 0. The tools read every P_Key as they

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/internal/control"
+)
+
+func agentCommand() *cobra.Command {
+	var change control.AgentChange
+	post := asks(func(ctx context.Context, c control.Client, args []string) error {
+		change.Name = args[0]
+		return c.Post(ctx, "agent/set", change)
+	})
+	silence := &cobra.Command{
+		Use: "silence NODE", Short: "Have a node answer no request and send no trap", Args: takes(1, 1),
+		Example: "  ibex agent silence leaf2\n  ibex mend leaf2",
+		PreRun:  func(*cobra.Command, []string) { change.Loss = 1 },
+		RunE:    post,
+	}
+	slow := &cobra.Command{
+		Use: "slow NODE DELAY", Short: "Have a node answer late", Args: takes(2, 2),
+		Example: "  ibex agent slow leaf2 80ms\n  ibex agent slow leaf2 2s --attribute PortCounters",
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			delay, err := time.ParseDuration(args[1])
+			change.Delay = control.Duration(delay)
+			return err
+		},
+		RunE: post,
+	}
+	slow.Flags().StringVar(&change.Attribute, "attribute", "", "only to requests for this `ATTRIBUTE`")
+	var share *float64
+	drop := &cobra.Command{
+		Use: "drop NODE [ATTRIBUTE]", Short: "Have a node drop the requests for one attribute, or a share of all", Args: takes(1, 2),
+		Example: "  ibex agent drop node1 NodeDescription\n  ibex agent drop leaf2 --share 5% --seed 7",
+		PreRun: func(_ *cobra.Command, args []string) {
+			if change.Attribute, change.Loss = optional(args[1:]), 1; share != nil {
+				change.Loss = *share
+			}
+		},
+		RunE: post,
+	}
+	drop.Flags().Func("share", "the `SHARE` to drop, as 0.05 or 5% (default all)", given(&share, parseShare))
+	drop.Flags().Uint64Var(&change.Seed, "seed", 0, "the `NUMBER` that decides which")
+	return group("agent", "Make a node's management agents silent, slow or lossy", silence.Example, silence, slow, drop)
+}
+
+func mendCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "mend [NAME]",
+		Short: "Clear every fault, or those of a port, a node or a host",
+		Long: `Clear the faults that 'ibex status' lists: put cables back and make them sound, turn
+switches and hosts on, bring adapters back, and end the faults of agents and the
+rates of counters. What was added, moved or removed stays so.`,
+		Example: "  ibex mend && ibex wait\n  ibex mend leaf1:5",
+		Args:    takes(0, 1),
+		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
+			return c.Post(ctx, "mend", control.Change{Name: optional(args)})
+		}),
+	}
+}

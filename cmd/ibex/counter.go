@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/internal/control"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+)
+
+func counterCommand() *cobra.Command {
+	set := counterSetCommand()
+	return group("counter", "Set or read a port's counters", set.Example, set, counterGetCommand())
+}
+
+func counterSetCommand() *cobra.Command {
+	change := control.CounterChange{Values: map[string]uint64{}, Rates: map[string]float64{}}
+	return &cobra.Command{
+		Use:   "set NODE:PORT NAME=VALUE...",
+		Short: "Give counters values, or steady rates",
+		Long: `Give counters values, or with VALUE/s have them grow steadily; 0/s ends that. Real
+events are counted on top. NAME is as perfquery prints it or as sysfs has it, in
+any case. Data is counted in words of four octets.`,
+		Example: "  ibex counter set leaf1:1 SymbolErrorCounter=40 LinkDownedCounter=2\n  ibex counter set node1/mlx5_0:1 PortXmitData=2.5e9/s port_rcv_errors=0.1/s",
+		Args:    takes(2, math.MaxInt),
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			change.Name = args[0]
+			for _, arg := range args[1:] {
+				if err := addSetting(change, arg); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+		RunE: asks(func(ctx context.Context, c control.Client, _ []string) error {
+			return c.Post(ctx, "counter/set", change)
+		}),
+	}
+}
+
+func addSetting(change control.CounterChange, arg string) error {
+	name, text, _ := strings.Cut(arg, "=")
+	counter, err := fabric.ParseCounter(name)
+	if err != nil {
+		return err
+	}
+	valid := true
+	if number, isRate := strings.CutSuffix(text, "/s"); isRate {
+		var rate float64
+		rate, err = strconv.ParseFloat(number, 64)
+		change.Rates[counter.String()], valid = rate, rate >= 0 && rate <= math.MaxUint64
+	} else {
+		change.Values[counter.String()], err = strconv.ParseUint(text, 0, 64)
+	}
+	if err != nil || !valid {
+		return fmt.Errorf("%q: want a whole number from 0 to 2^64-1, as in %s=5, or a rate, as in %[2]s=0.5/s", arg, name)
+	}
+	return nil
+}
+
+func counterGetCommand() *cobra.Command {
+	var asJSON bool
+	var wanted []fabric.Counter
+	cmd := &cobra.Command{
+		Use:     "get NODE:PORT [NAME...]",
+		Short:   "Print counters, without sending a packet",
+		Long:    "Print the counters that are named, or else the main ones and any other that is not\nzero. They are 64 bits wide, and reading them sends no packet.",
+		Example: "  ibex counter get leaf1:1\n  ibex counter get leaf1:1 PortXmitData --json",
+		Args:    takes(1, math.MaxInt),
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			for _, name := range args[1:] {
+				counter, err := fabric.ParseCounter(name)
+				if err != nil {
+					return err
+				}
+				wanted = append(wanted, counter)
+			}
+			return nil
+		},
+		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
+			all, err := c.Counters(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			for counter := range fabric.NumCounters {
+				if len(args) == 1 && (counter < fabric.NumMainCounters || all[counter.String()] != 0) {
+					wanted = append(wanted, counter)
+				}
+			}
+			shown := map[string]uint64{}
+			for _, counter := range wanted {
+				shown[counter.String()] = all[counter.String()]
+			}
+			return show(shown, asJSON, func(w io.Writer, shown map[string]uint64) {
+				for _, counter := range wanted {
+					fmt.Fprintf(w, "%v\t%d\n", counter, shown[counter.String()])
+				}
+			})
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}

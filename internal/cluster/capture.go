@@ -1,0 +1,86 @@
+package cluster
+
+import (
+	"io"
+	"maps"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/capture"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/logs"
+)
+
+// lastWrites is how long a closing cluster waits for the reader of a capture, if
+// its writer takes a deadline.
+const lastWrites = time.Second
+
+// Capture writes to w the packets at NODE:PORT, at a node or at all of a host's
+// adapters, or with no name all packets. It goes on until it is stopped, has limit
+// packets if that is not zero, or the cluster has closed.
+func (c *Cluster) Capture(name string, w io.Writer, limit uint64) (*capture.Capture, error) {
+	taps := []*fabric.Tap{{}}
+	if name != "" {
+		s, err := c.scopeOf(name)
+		if err != nil {
+			return nil, err
+		}
+		taps = nil
+		for _, n := range s.nodes {
+			taps = append(taps, &fabric.Tap{Node: c.fabric.Node(n), Port: s.port, OnePort: s.onePort})
+		}
+	}
+	if err := c.object.Enter(); err != nil {
+		return nil, err
+	}
+	defer c.object.Leave()
+	running := capture.Start(w, limit)
+	var removers []func()
+	for _, t := range taps {
+		t.See = running.See
+		removers = append(removers, c.fabric.AddTap(t))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.captures[running] = w
+	c.capturing.Go(func() {
+		<-running.Done()
+		for _, remove := range removers {
+			remove()
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.captures, running)
+	})
+	return running, nil
+}
+
+// captureAll is the capture of [Config], which has nobody to tell but the log.
+func (c *Cluster) captureAll(w io.Writer) error {
+	running, err := c.Capture("", w, 0)
+	if err != nil {
+		return err
+	}
+	c.capturing.Go(func() {
+		switch stats, err := running.Wait(); {
+		case err != nil:
+			logs.Fabric.Of(c.cfg.Log).Error("the capture has failed", "error", err)
+		case stats.Dropped > 0:
+			logs.Fabric.Of(c.cfg.Log).Warn("the capture was too slow for some packets", "captured", stats.Packets, "dropped", stats.Dropped)
+		}
+	})
+	return nil
+}
+
+// endCaptures comes after the hosts' shutdown, so that they have that too.
+func (c *Cluster) endCaptures() {
+	c.mu.Lock()
+	running := maps.Clone(c.captures)
+	c.mu.Unlock()
+	for each, w := range running {
+		if w, ok := w.(interface{ SetWriteDeadline(time.Time) error }); ok {
+			_ = w.SetWriteDeadline(time.Now().Add(lastWrites)) // a plain file has none, and needs none
+		}
+		each.Stop()
+	}
+	c.capturing.Wait()
+}

@@ -1,0 +1,224 @@
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/logs"
+	"github.com/ibex-fabric/ibex/internal/names"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// A layout is the nodes that the cluster has. One that is published never changes.
+type layout struct {
+	topology *topology.Topology
+	names    *names.Index
+	counts   topology.Counts
+}
+
+// Topology returns the nodes that there are now: a new value after one has been added
+// or removed, in which the others are the same pointers. Their cables, GUIDs and
+// LIDs are as they were built, so ask the fabric for those, or take a [Cluster.Snapshot].
+func (c *Cluster) Topology() *topology.Topology { return c.layout.Load().topology }
+
+// Names returns the index of the names in [Cluster.Topology].
+func (c *Cluster) Names() *names.Index { return c.layout.Load().names }
+
+// Counts returns the size of [Cluster.Topology], with its cables as they were built.
+func (c *Cluster) Counts() topology.Counts { return c.layout.Load().counts }
+
+func (c *Cluster) publish(nodes []*topology.Node, added []topology.Host) {
+	t := &topology.Topology{Nodes: nodes}
+	l := &layout{t, c.Names().Changed(t, added), t.Counts()}
+	l.counts.Hosts = len(l.names.Hosts())
+	c.layout.Store(l)
+}
+
+// The limits on what is added, which are those of a topology.
+const (
+	maxNodes        = 1 << 17
+	maxPorts        = 254
+	maxAdapters     = 64
+	defaultNewPorts = 36
+)
+
+// New nodes get GUIDs from here on, which is past those of the generators.
+const (
+	firstNewGUID ib.GUID = 0x0002c903_02000010
+	newGUIDStep          = 0x10
+)
+
+var plainName = regexp.MustCompile(`^\w[\w.-]{0,47}$`)
+
+// A NewNode describes a switch or a host to add.
+type NewNode struct {
+	Name string
+	// To has a free port, as for [Cluster.AddLink], for each of a host's adapters, or
+	// for each of a switch's first ports.
+	To []string
+	// Ports is how many a switch has: 36 if zero.
+	Ports int
+	// Speed is the best that it supports: if zero, the best of the nodes in To.
+	Speed ib.Speed
+}
+
+// AddSwitch adds a switch, and cables it.
+func (c *Cluster) AddSwitch(spec NewNode) error {
+	ports := cmp.Or(spec.Ports, defaultNewPorts)
+	if least := max(1, len(spec.To)); ports < least || ports > maxPorts {
+		return fmt.Errorf("this switch can have from %d to %d ports, not %d", least, maxPorts, ports)
+	}
+	return c.add(spec, func(model *topology.Topology) []*topology.Node {
+		return []*topology.Node{c.newNode(model.Nodes[0], spec.Name, ports)}
+	})
+}
+
+// AddHost adds a host with an adapter for each cable, or one with none, and starts it.
+func (c *Cluster) AddHost(spec NewNode) error {
+	if len(spec.To) > maxAdapters || spec.Ports != 0 {
+		return fmt.Errorf("a new host has at most %d adapters, each of one port", maxAdapters)
+	}
+	err := c.add(spec, func(model *topology.Topology) (nodes []*topology.Node) {
+		for i := range max(1, len(spec.To)) {
+			nodes = append(nodes, c.newNode(model.Nodes[1], fmt.Sprintf("%s mlx5_%d", spec.Name, i), 1))
+		}
+		return nodes
+	})
+	if err == nil {
+		_, err = c.Host(spec.Name)
+	}
+	return err
+}
+
+// add has build make nodes like the switch or the adapter of a model.
+func (c *Cluster) add(spec NewNode, build func(model *topology.Topology) []*topology.Node) error {
+	return c.rebuild(func() error {
+		switch {
+		case !plainName.MatchString(spec.Name):
+			return fmt.Errorf("%q is no name for a new node: want up to 48 letters, digits, '_', '.' and '-'", spec.Name)
+		case c.Names().Knows(spec.Name):
+			return fmt.Errorf("the name %s is taken", spec.Name)
+		case len(c.Topology().Nodes)+max(1, len(spec.To)) > maxNodes:
+			return fmt.Errorf("a cluster has at most %d nodes", maxNodes)
+		}
+		peers, err := c.freePorts(spec.To...)
+		if err != nil {
+			return err
+		}
+		link := ib.Link{Width: ib.Width4x, Speed: cmp.Or(spec.Speed, c.speedFor(peers))}
+		model, err := topology.Load("fattree:radix=2,levels=1,hosts=1,link="+link.String(), topology.Options{})
+		if err != nil {
+			return err
+		}
+		added := &topology.Topology{Nodes: build(model)}
+		var ends []topology.PortRef
+		for _, n := range added.Nodes {
+			for number := 1; number < len(n.Ports); number++ {
+				n.Ports[number].Link = link
+				ends = append(ends, topology.PortRef{Node: n, Port: uint8(number)})
+			}
+		}
+		c.fabric.Add(added.Nodes...)
+		c.publish(slices.Concat(c.Topology().Nodes, added.Nodes), added.Hosts())
+		logs.Fabric.Of(c.cfg.Log).Info("added", "name", spec.Name)
+		for i := 0; i < len(peers) && err == nil; i++ {
+			err = c.connect(ends[i], peers[i])
+		}
+		return err
+	})
+}
+
+// speedFor returns the best speed of some ports' nodes, or with none of the first node.
+func (c *Cluster) speedFor(peers []topology.PortRef) ib.Speed {
+	if len(peers) == 0 {
+		peers = []topology.PortRef{{Node: c.Topology().Nodes[0]}}
+	}
+	speed := ib.SDR
+	for _, at := range peers {
+		for _, p := range at.Node.Ports {
+			speed = max(speed, p.Link.Speed)
+		}
+	}
+	return speed
+}
+
+// newNode never gives a GUID twice, so that no manager takes a new node for one that has gone.
+func (c *Cluster) newNode(model *topology.Node, description string, ports int) *topology.Node {
+	n := *model
+	for taken := true; taken; c.newNodes++ {
+		n.GUID = firstNewGUID + ib.GUID(c.newNodes)*newGUIDStep
+		n.ID = fmt.Sprintf("%c-%016x", model.ID[0], uint64(n.GUID))
+		taken = slices.ContainsFunc([]string{n.ID, n.GUID.String(), (n.GUID + 1).String()}, c.Names().Knows)
+	}
+	n.SystemGUID, n.Description, n.Ports = n.GUID, description, make([]topology.Port, ports+1)
+	if n.Type == ib.Switch {
+		n.Ports[0].GUID = n.GUID
+	} else {
+		n.Ports[1].GUID = n.GUID + 1
+	}
+	return &n
+}
+
+func (c *Cluster) hostOrSwitch(name string, isSwitch bool) (*topology.Host, error) {
+	plan, err := c.Names().Host(name)
+	switch {
+	case err != nil:
+		return nil, err
+	case isSwitch && plan.Adapters[0].Node.Type != ib.Switch:
+		return nil, fmt.Errorf("%w: %s is not a switch", ErrWrongKind, plan.Name)
+	case !isSwitch && plan.Adapters[0].Node.Type == ib.Switch:
+		return nil, fmt.Errorf("%w: %s is a switch, not a host", ErrWrongKind, plan.Name)
+	}
+	return plan, nil
+}
+
+// RemoveHost shuts a host down, and takes it away for good with its cables.
+func (c *Cluster) RemoveHost(name string) error { return c.remove(name, false) }
+
+// RemoveSwitch cuts a switch's power, and takes it away for good with its cables.
+func (c *Cluster) RemoveSwitch(name string) error { return c.remove(name, true) }
+
+func (c *Cluster) remove(name string, isSwitch bool) error {
+	return c.rebuild(func() error {
+		plan, err := c.hostOrSwitch(name, isSwitch)
+		if err != nil {
+			return err
+		}
+		going := nodesOf(plan)
+		for _, at := range PortsOf(going[0]) {
+			if now, _ := c.portNow(at); isSwitch && now.Peer != nil && now.Peer.IsAggregation() {
+				going = append(going, now.Peer)
+			}
+		}
+		staying := slices.DeleteFunc(slices.Clone(c.Topology().Nodes), func(n *topology.Node) bool { return slices.Contains(going, n) })
+		if !slices.ContainsFunc(staying, func(n *topology.Node) bool { return !n.IsAggregation() }) {
+			return errors.New("a cluster needs a switch or a host")
+		}
+		c.publish(staying, nil) // from here on nobody can start it
+		c.retire(plan, isSwitch)
+		for _, n := range going {
+			c.fabric.Node(n).Remove()
+		}
+		logs.Fabric.Of(c.cfg.Log).Info("removed", "name", plan.Name)
+		return c.managers.fill()
+	})
+}
+
+func (c *Cluster) retire(plan *topology.Host, isSwitch bool) {
+	c.mu.Lock()
+	h := c.hosts[plan]
+	delete(c.hosts, plan)
+	c.mu.Unlock()
+	if h == nil {
+		return
+	}
+	if <-h.booted; isSwitch {
+		<-h.Submit(host.Request{Action: host.Unplug, Device: plan.Adapters[0].Device})
+	}
+	h.Close()
+}

@@ -1,0 +1,145 @@
+package fabric
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+)
+
+// A Counter is one of the things that a port counts.
+type Counter uint8
+
+// The counters. Up to QP1Dropped they are in the order of PortCounters' selection
+// bits, and each group of details is in the order of its own.
+const (
+	SymbolErrors Counter = iota
+	LinkErrorRecoveries
+	LinkDowned
+	RcvErrors
+	RcvRemotePhysicalErrors
+	RcvSwitchRelayErrors
+	XmitDiscards
+	XmitConstraintErrors
+	RcvConstraintErrors
+	LinkIntegrityErrors
+	ExcessiveBufferOverruns
+	VL15Dropped
+	XmitData // in words of four octets, from the LRH through the ICRC
+	RcvData
+	XmitPackets
+	RcvPackets
+	XmitWait
+	QP1Dropped
+	UnicastXmitPackets
+	UnicastRcvPackets
+	MulticastXmitPackets
+	MulticastRcvPackets
+
+	localPhysicalErrors
+	malformedPackets
+	bufferOverruns
+	dlidMappingErrors
+	vlMappingErrors
+	loopingErrors
+
+	inactiveDiscards
+	neighborMTUDiscards
+	lifetimeDiscards
+	hoqLifetimeDiscards
+
+	xmitDataSL
+	rcvDataSL = xmitDataSL + serviceLevels
+
+	// NumCounters is how many there are, and NumMainCounters how many come before
+	// the details of errors and of service levels.
+	NumCounters     = rcvDataSL + serviceLevels
+	NumMainCounters = localPhysicalErrors
+)
+
+const serviceLevels = 16
+
+// Counters holds all of a port's, at 64 bits.
+type Counters [NumCounters]uint64
+
+// counterFacts has each counter's name in perfquery, its file in sysfs, and the
+// bits that it has there.
+var counterFacts = [xmitDataSL]struct {
+	name, file string
+	bits       uint8
+}{
+	{"SymbolErrorCounter", "symbol_error", 16},
+	{"LinkErrorRecoveryCounter", "link_error_recovery", 8},
+	{"LinkDownedCounter", "link_downed", 8},
+	{"PortRcvErrors", "port_rcv_errors", 16},
+	{"PortRcvRemotePhysicalErrors", "port_rcv_remote_physical_errors", 16},
+	{"PortRcvSwitchRelayErrors", "port_rcv_switch_relay_errors", 16},
+	{"PortXmitDiscards", "port_xmit_discards", 16},
+	{"PortXmitConstraintErrors", "port_xmit_constraint_errors", 8},
+	{"PortRcvConstraintErrors", "port_rcv_constraint_errors", 8},
+	{"LocalLinkIntegrityErrors", "local_link_integrity_errors", 4},
+	{"ExcessiveBufferOverrunErrors", "excessive_buffer_overrun_errors", 4},
+	{"VL15Dropped", "VL15_dropped", 16},
+	{"PortXmitData", "port_xmit_data", 64},
+	{"PortRcvData", "port_rcv_data", 64},
+	{"PortXmitPkts", "port_xmit_packets", 64},
+	{"PortRcvPkts", "port_rcv_packets", 64},
+	{"PortXmitWait", "port_xmit_wait", 32},
+	{name: "QP1Dropped"},
+	{"PortUnicastXmitPkts", "unicast_xmit_packets", 64},
+	{"PortUnicastRcvPkts", "unicast_rcv_packets", 64},
+	{"PortMulticastXmitPkts", "multicast_xmit_packets", 64},
+	{"PortMulticastRcvPkts", "multicast_rcv_packets", 64},
+	{name: "PortLocalPhysicalErrors"},
+	{name: "PortMalformedPktErrors"},
+	{name: "PortBufferOverrunErrors"},
+	{name: "PortDLIDMappingErrors"},
+	{name: "PortVLMappingErrors"},
+	{name: "PortLoopingErrors"},
+	{name: "PortInactiveDiscards"},
+	{name: "PortNeighborMTUDiscards"},
+	{name: "PortSwLifetimeLimitDiscards"},
+	{name: "PortSwHOQLifetimeLimitDiscards"},
+}
+
+// String returns the name that perfquery prints.
+func (c Counter) String() string {
+	switch {
+	case c >= rcvDataSL:
+		return "RcvDataSL" + strconv.Itoa(int(c-rcvDataSL))
+	case c >= xmitDataSL:
+		return "XmtDataSL" + strconv.Itoa(int(c-xmitDataSL))
+	}
+	return counterFacts[c].name
+}
+
+// File returns the counter's name in sysfs, if it has one.
+func (c Counter) File() string {
+	if c >= xmitDataSL {
+		return ""
+	}
+	return counterFacts[c].file
+}
+
+// InFile returns what the counter's file shows for a value. Linux reads errors
+// from the narrow counters, and traffic from the extended ones.
+func (c Counter) InFile(value uint64) uint64 {
+	return min(value, math.MaxUint64>>(64-counterFacts[c].bits))
+}
+
+// IsError reports whether c is one of the errors of PortCounters.
+func (c Counter) IsError() bool { return c <= VL15Dropped || c == QP1Dropped }
+
+// ParseCounter takes the name of perfquery, of ibsim or of sysfs, in any case.
+func ParseCounter(name string) (Counter, error) {
+	if strings.EqualFold(name, "PortMalformedPacketErrors") {
+		return malformedPackets, nil
+	}
+	for c := range NumCounters {
+		if name != "" && (strings.EqualFold(name, c.String()) || strings.EqualFold(name, c.File())) {
+			return c, nil
+		}
+	}
+	return 0, fmt.Errorf("no counter is called %q: want a name that perfquery prints, such as %v, or one of sysfs, such as %s",
+		name, SymbolErrors, XmitData.File())
+}

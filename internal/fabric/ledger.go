@@ -1,0 +1,204 @@
+package fabric
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/packet"
+)
+
+// A flow is all that has crossed a port in one direction since it got power. It
+// is all that a packet costs, unless that is multicast or on a service level but 0.
+type flow struct{ words, packets uint64 }
+
+// The directions of a flow, which are also how far a counter of received traffic
+// comes after its twin.
+const (
+	outward = 0
+	inward  = 1
+)
+
+// An entry is a counter that has seen something that flows do not hold, or that
+// has been set. Most ports of a large fabric have none.
+type entry struct {
+	counter Counter
+	events  uint64
+	// The counter was value when its natural count was mark, at the fabric's age
+	// since. It has grown by rate each second too.
+	value, mark uint64
+	rate        float64
+	since       time.Duration
+}
+
+func (p *port) entry(c Counter) *entry {
+	for i := range p.ledger {
+		if p.ledger[i].counter == c {
+			return &p.ledger[i]
+		}
+	}
+	p.ledger = append(p.ledger, entry{counter: c})
+	return &p.ledger[len(p.ledger)-1]
+}
+
+// count notes an event in each of some counters.
+func (p *port) count(counters ...Counter) {
+	for _, c := range counters {
+		p.entry(c).events++
+	}
+}
+
+// cross counts a packet at a port, and shows it to captures.
+func (j *journey) cross(p *port, direction int) {
+	f := &p.flows[direction&1]
+	f.words += j.words
+	f.packets++
+	if j.unusual {
+		j.crossUnusually(p, direction)
+	}
+}
+
+func (j *journey) crossUnusually(p *port, direction int) {
+	if j.multicast {
+		p.count(MulticastXmitPackets + Counter(direction))
+	}
+	if j.sl != 0 {
+		p.entry(xmitDataSL + Counter(direction*serviceLevels) + Counter(j.sl)).events += j.words
+	}
+	if j.taps != nil {
+		j.show(p, direction)
+	}
+}
+
+// wordsOf is the length that the local route header gives, which counts the ICRC.
+func wordsOf(pkt packet.Packet) uint64 { return uint64(len(pkt)/4 + 1) }
+
+// natural gives what the counters would be if nobody had set or reset any.
+func (p *port) natural(cs *Counters) {
+	*cs = Counters{}
+	for i := range p.ledger {
+		cs[p.ledger[i].counter] = p.ledger[i].events
+	}
+	for direction, f := range p.flows {
+		d, levels := Counter(direction), cs[int(xmitDataSL)+direction*serviceLevels:][:serviceLevels]
+		cs[XmitData+d], cs[XmitPackets+d], cs[UnicastXmitPackets+d] = f.words, f.packets, f.packets-cs[MulticastXmitPackets+d]
+		levels[0] = f.words
+		for _, words := range levels[1:] {
+			levels[0] -= words
+		}
+	}
+}
+
+func (p *port) readCounters(now time.Time, cs *Counters) {
+	p.natural(cs)
+	for i := range p.ledger {
+		e := &p.ledger[i]
+		if cs[e.counter] = saturatingSum(e.value, cs[e.counter]-e.mark); e.rate != 0 {
+			cs[e.counter] = saturatingSum(cs[e.counter], e.growth(now.Sub(p.node.fabric.born)))
+		}
+	}
+}
+
+func (e *entry) growth(age time.Duration) uint64 {
+	if grown := e.rate * max(0, age-e.since).Seconds(); grown < math.MaxUint64 {
+		return uint64(grown)
+	}
+	return math.MaxUint64
+}
+
+func saturatingSum(a, b uint64) uint64 {
+	sum, carry := bits.Add64(a, b, 0)
+	return sum | -carry
+}
+
+func (p *port) setCounter(c Counter, value uint64, now time.Time) *entry {
+	var natural Counters
+	p.natural(&natural)
+	e := p.entry(c)
+	e.value, e.mark, e.since = value, natural[c], now.Sub(p.node.fabric.born)
+	return e
+}
+
+// forgetCounters zeroes them all. Rates are faults, and stay.
+func (p *port) forgetCounters() {
+	p.flows = [2]flow{}
+	p.ledger = slices.DeleteFunc(p.ledger, func(e entry) bool { return e.rate == 0 })
+	for i, e := range p.ledger {
+		p.ledger[i] = entry{counter: e.counter, rate: e.rate, since: time.Since(p.node.fabric.born)}
+	}
+}
+
+// ReadCounters fills in a port's counters, as its performance agent would give them at now.
+func (n *Node) ReadCounters(number uint8, now time.Time, cs *Counters) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.ports[number].readCounters(now, cs)
+}
+
+// Traffic sums a port's counters up.
+type Traffic struct{ XmitData, RcvData, Errors uint64 }
+
+// ViewTraffic is ReadCounters for those who look at every port, and often.
+func (n *Node) ViewTraffic(number uint8, now time.Time) Traffic {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p := &n.ports[number]
+	if len(p.ledger) == 0 {
+		return Traffic{XmitData: p.flows[outward].words, RcvData: p.flows[inward].words}
+	}
+	var cs Counters
+	p.readCounters(now, &cs)
+	t := Traffic{XmitData: cs[XmitData], RcvData: cs[RcvData]}
+	for c := range NumMainCounters {
+		if c.IsError() {
+			t.Errors = saturatingSum(t.Errors, cs[c])
+		}
+	}
+	return t
+}
+
+// A Setting gives a counter a value, or makes it grow by itself. Either leaves the
+// other as it is, and real events are counted on top.
+type Setting struct {
+	Counter Counter
+	Value   uint64
+	IsRate  bool
+	Rate    float64 // each second
+}
+
+// SetCounters makes all the settings or none. Raising a counter that hardware
+// moves only at a threshold sends that threshold's trap.
+func (n *Node) SetCounters(number uint8, settings ...Setting) error {
+	for _, s := range settings {
+		if inRange := s.Rate >= 0 && s.Rate <= math.MaxUint64; !inRange {
+			return fmt.Errorf("the rate of %v is from 0 to 2^64 a second, not %v", s.Counter, s.Rate)
+		}
+	}
+	w := NewWork()
+	defer w.Run()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p, now := &n.ports[number], time.Now()
+	for _, s := range settings {
+		var cs Counters
+		if p.readCounters(now, &cs); s.IsRate {
+			p.setCounter(s.Counter, cs[s.Counter], now).rate = s.Rate
+			continue
+		}
+		if p.setCounter(s.Counter, s.Value, now); s.Value > cs[s.Counter] {
+			p.raiseThreshold(w, s.Counter)
+		}
+	}
+	return nil
+}
+
+func (p *port) rates() (rates []Setting) {
+	for _, e := range p.ledger {
+		if e.rate != 0 {
+			rates = append(rates, Setting{Counter: e.counter, IsRate: true, Rate: e.rate})
+		}
+	}
+	return rates
+}
