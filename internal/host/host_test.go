@@ -142,8 +142,8 @@ func TestQueuePairsKeepTheirNumbersAndBuffersThroughSleep(t *testing.T) {
 				w.Errorf("buffer %d has %q, want %q", c.ID, c.Buffer, want)
 			}
 		}
-		if d, _ := w.host.Device("mlx5_0"); near.Drops() != 3 || d.Ports[0].Info.QKeyViolations != 1 {
-			w.Errorf("%d drops, %d Q_Key violations", near.Drops(), d.Ports[0].Info.QKeyViolations)
+		if d, _ := w.host.Device("mlx5_0"); near.Drops() != (hca.Drops{QKey: 1, TooLong: 1, NoRoom: 1}) || d.Ports[0].Info.QKeyViolations != 1 {
+			w.Errorf("drops %+v, %d Q_Key violations", near.Drops(), d.Ports[0].Info.QKeyViolations)
 		}
 		if err := near.send(far.address, strings.Repeat("x", 4097)); !errors.Is(err, mad.ErrInvalid) {
 			w.Errorf("past the MTU: %v", err)

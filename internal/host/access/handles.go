@@ -73,13 +73,14 @@ func (cq *CQ) Wait(ctx context.Context) (hca.Completion, error) {
 	}
 }
 
-// A QP is an unreliable-datagram queue pair, which keeps its number and its
-// posted buffers through a sleep. Once it is closed the buffers are the
+// A QP is an unreliable-datagram queue pair, which keeps its number, keys,
+// groups and posted buffers through a sleep. Once it is closed the buffers are the
 // client's again.
 type QP struct {
 	object   life.Object
 	device   *Device
-	cfg      hca.QPConfig
+	cfg      hca.QPConfig           // its keys change under the device's lock
+	groups   map[ib.GID]struct{}    // as do these
 	hardware atomic.Pointer[hca.QP] // nil if it was created during this sleep
 }
 
@@ -103,7 +104,7 @@ func (cq *CQ) CreateQP(cfg QPConfig) (*QP, error) {
 	}
 	defer cq.object.Leave()
 	qp := &QP{device: cq.device, cfg: hca.QPConfig{
-		Number: cfg.Number, Port: cfg.Port, PKeyIndex: cfg.PKeyIndex, QKey: cfg.QKey,
+		Number: cfg.Number, Port: cfg.Port, Keys: hca.Keys{PKeyIndex: cfg.PKeyIndex, QKey: cfg.QKey},
 		Receives: hca.NewReceiveQueue(cq.queue, cfg.Depth),
 	}}
 	if err := cq.device.addQP(qp, cfg.Special); err != nil {
@@ -139,6 +140,11 @@ func (d *Device) addQP(qp *QP, special bool) error {
 func (qp *QP) build(a *hca.Adapter) error {
 	hardware, err := a.CreateQP(qp.cfg)
 	qp.hardware.Store(hardware)
+	for group := range qp.groups {
+		if err == nil {
+			err = hardware.Attach(group)
+		}
+	}
 	return err
 }
 
@@ -149,6 +155,9 @@ func (qp *QP) release() {
 	defer d.mu.Unlock()
 	delete(d.qps, qp)
 	if hardware := qp.hardware.Load(); hardware != nil {
+		for group := range qp.groups {
+			hardware.Detach(group)
+		}
 		hardware.Destroy()
 	}
 }
@@ -156,8 +165,8 @@ func (qp *QP) release() {
 // Number returns the queue pair's number.
 func (qp *QP) Number() ib.QPN { return qp.cfg.Number }
 
-// Drops returns how many messages for the queue pair were dropped.
-func (qp *QP) Drops() uint64 { return qp.cfg.Receives.Drops() }
+// Drops counts the messages that the queue pair dropped.
+func (qp *QP) Drops() hca.Drops { return qp.cfg.Receives.Drops() }
 
 // Post lends a buffer for a message to come.
 func (qp *QP) Post(r hca.Receive) error {

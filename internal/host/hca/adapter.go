@@ -31,6 +31,8 @@ type Adapter struct {
 
 	mu  sync.RWMutex
 	qps map[qpKey]*QP
+	// groups has the queue pairs attached to each. A list is replaced, never changed.
+	groups map[groupKey][]*QP
 }
 
 // A qpKey has a port only for the special queue pairs, which each port has.
@@ -48,7 +50,7 @@ func keyOf(number ib.QPN, port uint8) qpKey {
 
 // PowerOn takes charge of a node. If the node was off, its links stay down until Start.
 func PowerOn(name string, node *fabric.Node, recorder *life.Recorder) *Adapter {
-	a := &Adapter{name: name, node: node, recorder: recorder, qps: map[qpKey]*QP{}}
+	a := &Adapter{name: name, node: node, recorder: recorder, qps: map[qpKey]*QP{}, groups: map[groupKey][]*QP{}}
 	a.hardware = node.Attach(a)
 	recorder.Step("%s: power on", name)
 	return a
@@ -111,6 +113,7 @@ func (a *Adapter) CreateQP(cfg QPConfig) (*QP, error) {
 		return nil, fmt.Errorf("queue pair %d of %s is in use", cfg.Number, a.name)
 	}
 	qp := &QP{adapter: a, cfg: cfg}
+	qp.keys.Store(&cfg.Keys)
 	a.qps[key] = qp
 	return qp, nil
 }
@@ -122,6 +125,10 @@ func (a *Adapter) Receive(w *fabric.Work, arrival fabric.Arrival, pkt packet.Pac
 	}
 	defer a.gate.Leave()
 	header := pkt.UD()
+	if header.ToQP == ib.MulticastQPN {
+		a.receiveMulticast(w, arrival, &header, pkt)
+		return
+	}
 	a.mu.RLock()
 	qp := a.qps[keyOf(header.ToQP, arrival.Port)]
 	a.mu.RUnlock()

@@ -15,20 +15,29 @@ import (
 type QPConfig struct {
 	Number ib.QPN
 	Port   uint8
+	Keys
+	Receives *ReceiveQueue
+}
+
+// Keys say whom a queue pair talks to.
+type Keys struct {
 	// PKeyIndex is the partition, except that QP1 serves them all.
 	PKeyIndex uint16
 	QKey      ib.QKey
-	Receives  *ReceiveQueue
 }
 
 // A QP is an unreliable-datagram queue pair.
 type QP struct {
 	adapter *Adapter
 	cfg     QPConfig
+	keys    atomic.Pointer[Keys] // these hold, not those of cfg
 	psn     atomic.Uint32
 }
 
-// Destroy takes the queue pair out of the adapter. Without power it is gone already.
+// SetKeys changes the queue pair's keys.
+func (qp *QP) SetKeys(keys Keys) { qp.keys.Store(&keys) }
+
+// Destroy takes the queue pair, which must be in no group, out of the adapter. Without power it is gone already.
 func (qp *QP) Destroy() {
 	a := qp.adapter
 	if !a.gate.Enter() {
@@ -49,7 +58,8 @@ func (qp *QP) Send(w *fabric.Work, to *mad.Address, payload []byte) error {
 	}
 	defer a.gate.Leave()
 
-	pkeyIndex := cfg.PKeyIndex
+	keys := qp.keys.Load()
+	pkeyIndex := keys.PKeyIndex
 	if cfg.Number == ib.QP1 {
 		pkeyIndex = to.PKeyIndex
 	}
@@ -58,6 +68,7 @@ func (qp *QP) Send(w *fabric.Work, to *mad.Address, payload []byte) error {
 		return a.checked(err)
 	}
 	if len(payload) > source.MTU.Bytes() {
+		cfg.Receives.drops.TooLong.Add(1)
 		return fmt.Errorf("%w: a message of %d bytes exceeds the link's MTU of %v", mad.ErrInvalid, len(payload), source.MTU)
 	}
 	header := packet.UD{SLID: source.LID, DLID: to.LID, SL: to.SL, PKey: ib.DefaultPKey, FromQP: cfg.Number, PSN: qp.psn.Add(1) - 1}
@@ -65,7 +76,7 @@ func (qp *QP) Send(w *fabric.Work, to *mad.Address, payload []byte) error {
 		header.PKey, header.ToQP, header.QKey = source.PKey, to.QP, to.QKey
 		// A Q_Key with its top bit set is privileged, and stands for the queue pair's own.
 		if to.QKey>>31 != 0 || cfg.Number == ib.QP1 {
-			header.QKey = cfg.QKey
+			header.QKey = keys.QKey
 		}
 		if to.Global {
 			header.Global, header.SGID, header.DGID = true, source.GID, to.GID
@@ -76,16 +87,16 @@ func (qp *QP) Send(w *fabric.Work, to *mad.Address, payload []byte) error {
 }
 
 func (qp *QP) receive(w *fabric.Work, arrival fabric.Arrival, header *packet.UD, pkt packet.Packet) {
-	a, cfg := qp.adapter, &qp.cfg
+	a, cfg, keys := qp.adapter, &qp.cfg, qp.keys.Load()
 	if cfg.Number > ib.QP1 {
-		own, err := a.hardware.Source(cfg.Port, 0, cfg.PKeyIndex, 0)
+		own, err := a.hardware.Source(cfg.Port, 0, keys.PKeyIndex, 0)
 		if a.checked(err) != nil || !own.PKey.Admits(header.PKey) {
-			cfg.Receives.drops.Add(1)
+			cfg.Receives.drops.PKey.Add(1)
 			return
 		}
 	}
-	if cfg.Number != ib.QP0 && header.QKey != cfg.QKey {
-		cfg.Receives.drops.Add(1)
+	if cfg.Number != ib.QP0 && header.QKey != keys.QKey {
+		cfg.Receives.drops.QKey.Add(1)
 		_ = a.checked(a.hardware.RefuseQKey(w, cfg.Port, pkt))
 		return
 	}

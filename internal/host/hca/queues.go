@@ -69,7 +69,7 @@ type ReceiveQueue struct {
 	cq     *CQ
 	depth  int
 	closed bool // guarded by the completion queue's lock
-	drops  atomic.Uint64
+	drops  struct{ PKey, QKey, TooLong, NoRoom atomic.Uint64 }
 
 	mu     sync.Mutex
 	posted fifo.Queue[Receive]
@@ -89,8 +89,19 @@ func (q *ReceiveQueue) Post(r Receive) error {
 	return nil
 }
 
-// Drops returns how many messages for this queue were dropped.
-func (q *ReceiveQueue) Drops() uint64 { return q.drops.Load() }
+// Drops counts the messages that a queue pair dropped, by cause.
+type Drops struct {
+	PKey, QKey uint64
+	// TooLong counts those longer than the buffer, or on sending than the link's MTU.
+	TooLong uint64
+	// NoRoom counts those that found no buffer, or a full completion queue.
+	NoRoom uint64
+}
+
+// Drops returns those of the queue pairs that have used this queue.
+func (q *ReceiveQueue) Drops() Drops {
+	return Drops{q.drops.PKey.Load(), q.drops.QKey.Load(), q.drops.TooLong.Load(), q.drops.NoRoom.Load()}
+}
 
 // Close waits for a delivery that is under way. After it, the adapter touches
 // none of the buffers.
@@ -109,7 +120,6 @@ func (q *ReceiveQueue) deliver(w *fabric.Work, payload []byte, from mad.Address)
 	}
 	r, ok := q.take(len(payload))
 	if !ok {
-		q.drops.Add(1)
 		return
 	}
 	r.Buffer = r.Buffer[:copy(r.Buffer, payload)]
@@ -122,13 +132,15 @@ func (q *ReceiveQueue) deliver(w *fabric.Work, payload []byte, from mad.Address)
 }
 
 func (q *ReceiveQueue) take(size int) (Receive, bool) {
-	if q.cq.handler == nil && q.cq.entries.Len() >= q.cq.depth {
-		return Receive{}, false
-	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if r, ok := q.posted.Peek(); !ok || len(r.Buffer) < size {
-		return Receive{}, false
+	switch r, ok := q.posted.Peek(); {
+	case !ok || q.cq.handler == nil && q.cq.entries.Len() >= q.cq.depth:
+		q.drops.NoRoom.Add(1)
+	case len(r.Buffer) < size:
+		q.drops.TooLong.Add(1)
+	default:
+		return q.posted.Pop()
 	}
-	return q.posted.Pop()
+	return Receive{}, false
 }
