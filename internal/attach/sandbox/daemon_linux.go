@@ -38,7 +38,10 @@ type (
 	}
 )
 
-var errFarewell = errors.New("the daemon has let go of everything")
+var (
+	errFarewell    = errors.New("the daemon has let go of everything")
+	errClusterGone = errors.New("the cluster has gone")
+)
 
 func pidNamespace() string {
 	name, _ := os.Readlink("/proc/self/ns/pid") // a kernel without the link has only one
@@ -60,7 +63,7 @@ func answerDaemon(daemon *link) error {
 		var q question
 		switch err := daemon.receive(&q); {
 		case err != nil:
-			return errors.New("the cluster has gone")
+			return errClusterGone
 		case q.Last && q.Why == "":
 			return errFarewell
 		case q.Last:
@@ -120,21 +123,17 @@ func receiveDevice(conn *net.UnixConn) (int, error) {
 	if n == 0 {
 		return 0, io.EOF
 	}
-	var fds []int
-	if messages, err := unix.ParseSocketControlMessage(control[:controlSize]); err == nil && len(messages) > 0 {
-		fds, _ = unix.ParseUnixRights(&messages[0]) // anything else counts as none
-	}
+	fds := descriptorsIn(control[:controlSize])
 	if version[0] == protocolVersion && len(fds) == 1 {
 		return fds[0], nil
 	}
-	for _, fd := range fds {
-		unix.Close(fd)
-	}
+	closeAll(fds)
 	return 0, fmt.Errorf("got version %d of the protocol and %d descriptors, want version %d and one", version[0], len(fds), protocolVersion)
 }
 
 func (p *Peer) listen() {
 	defer close(p.gone)
+	defer func() { closeAll(p.link.take()) }()
 	for {
 		var a answer
 		if p.link.receive(&a) != nil {

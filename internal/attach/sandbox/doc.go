@@ -16,4 +16,9 @@
 //
 // Both are subreapers, and each ends all its descendants when a neighbour goes.
 // So killing any one process leaves none behind, and the mounts go with the last.
+//
+// A command may also join a [Network]: a network namespace that the daemon keeps
+// for all the commands of a host. A third stage, the holder, lives there as the
+// daemon's child. It makes the interfaces, and starts the keepers of callers that
+// may not enter.
 package sandbox

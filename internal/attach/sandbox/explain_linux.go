@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ibex-fabric/ibex/internal/attach/netns"
 )
 
 // A step is one that a system may refuse.
@@ -17,6 +19,11 @@ const (
 	openDevice    step = "open /dev/fuse"
 	arrangeMounts step = "arrange the namespace's mounts"
 	mountFUSE     step = "mount FUSE"
+
+	makeNetwork    step = "make a network namespace"
+	openTUN        step = "open /dev/net/tun"
+	arrangeNetwork step = "set up the network namespace"
+	joinNetwork    step = "enter the host's network namespace"
 )
 
 // circumstances tell apart the many causes of the same few errors.
@@ -45,14 +52,18 @@ func observe(userNamespace bool) circumstances {
 	}
 }
 
-const containerFlags = "--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined"
-
 // explain adds the likely cause of a refusal, and its remedy.
 func explain(s step, err error, c circumstances) error {
 	var advice string
 	switch {
 	case s == openDevice, s == mountFUSE && errors.Is(err, unix.ENODEV):
-		advice = adviseOnDevice(err)
+		advice = adviseOnDevice(err, "FUSE", "/dev/fuse", "fuse")
+	case s == openTUN:
+		advice = adviseOnDevice(err, "TUN", netns.TUNPath, "tun")
+	case s == joinNetwork && (errors.Is(err, unix.EPERM) || errors.Is(err, unix.EINVAL)):
+		advice = "it takes the user and the privileges that the cluster has; run this command as you ran that one, and in the same container"
+	case s == arrangeNetwork && errors.Is(err, unix.EROFS):
+		advice = "start the container with `--cap-add SYS_ADMIN --cap-add NET_ADMIN`, or with `--security-opt systempaths=unconfined`"
 	case errors.Is(err, unix.ENOSYS) && !c.seccomp:
 		advice = "it takes Linux 5.2 or later"
 	case s == arrangeMounts && errors.Is(err, unix.EINVAL):
@@ -61,13 +72,8 @@ func explain(s step, err error, c circumstances) error {
 		advice = adviseOnRefusal(s, c)
 	case errors.Is(err, os.ErrNotExist):
 		advice = "mount /proc and /sys, which are needed"
-	case s != makeNamespace:
-	case errors.Is(err, unix.ENOSPC) && c.userNamespace:
-		advice = "user namespaces are off or used up; raise the limit with `sysctl user.max_user_namespaces=15000`, or run as root"
-	case errors.Is(err, unix.ENOSPC):
-		advice = "mount namespaces are used up; raise the limit with `sysctl user.max_mnt_namespaces=15000`"
-	case errors.Is(err, unix.EINVAL) && c.userNamespace:
-		advice = "this kernel has no user namespaces; run as root"
+	case s.makesNamespaces():
+		advice = adviseOnShortage(s, err, c)
 	}
 	if advice == "" {
 		return fmt.Errorf("cannot %s: %w", s, err)
@@ -75,24 +81,50 @@ func explain(s step, err error, c circumstances) error {
 	return fmt.Errorf("cannot %s: %w: %s", s, err, advice)
 }
 
-func adviseOnDevice(err error) string {
+func (s step) makesNamespaces() bool { return s == makeNamespace || s == makeNetwork }
+
+func adviseOnShortage(s step, err error, c circumstances) string {
+	full, absent := errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EINVAL)
+	switch {
+	case full && s == makeNetwork && c.userNamespace:
+		return "user or network namespaces are off or used up; raise the limits with " +
+			"`sysctl user.max_user_namespaces=15000 user.max_net_namespaces=15000`"
+	case full && s == makeNetwork:
+		return "network namespaces are off or used up; raise the limit with `sysctl user.max_net_namespaces=15000`"
+	case full && c.userNamespace:
+		return "user namespaces are off or used up; raise the limit with `sysctl user.max_user_namespaces=15000`, or run as root"
+	case full:
+		return "mount namespaces are used up; raise the limit with `sysctl user.max_mnt_namespaces=15000`"
+	case absent && c.userNamespace:
+		return "this kernel has no user namespaces; run as root"
+	case absent && s == makeNetwork:
+		return "this kernel has no network namespaces"
+	}
+	return ""
+}
+
+func adviseOnDevice(err error, name, path, module string) string {
 	switch {
 	case errors.Is(err, unix.EACCES):
-		return "this user may not use FUSE; have root run `chmod 666 /dev/fuse`, which is how most distributions set it"
+		return fmt.Sprintf("this user may not use %s; have root run `chmod 666 %s`, which is how most distributions set it", name, path)
 	case errors.Is(err, unix.EPERM):
-		return "the container or service may not use the device; start a container with `--device /dev/fuse`, or give a service `DeviceAllow=/dev/fuse`"
+		return fmt.Sprintf("the container or service may not use the device; start a container with `--device %s`, or give a service `DeviceAllow=%[1]s`", path)
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENODEV), errors.Is(err, unix.ENXIO):
-		return "FUSE is missing; load it with `modprobe fuse`, or start the container with `--device /dev/fuse`"
+		return fmt.Sprintf("%s is missing; load it with `modprobe %s`, or start the container with `--device %s`", name, module, path)
 	}
 	return ""
 }
 
 func adviseOnRefusal(s step, c circumstances) string {
 	unprivileged := c.userNamespace && !c.root
+	containerFlags := "--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined"
+	if s == makeNetwork || s == arrangeNetwork {
+		containerFlags += " --device /dev/net/tun --cap-add NET_ADMIN"
+	}
 	switch {
-	case unprivileged && s == makeNamespace && c.switchedOff:
+	case unprivileged && s.makesNamespaces() && c.switchedOff:
 		return "user namespaces are off for ordinary users; turn them on with `sysctl kernel.unprivileged_userns_clone=1`, or run as root"
-	case c.seccomp && (s == makeNamespace || !c.appArmor):
+	case c.seccomp && (s.makesNamespaces() || !c.appArmor):
 		return "a seccomp filter or a container's policy forbids it; start the container with `" + containerFlags +
 			"`, and as an ordinary user also `--security-opt seccomp=unconfined`"
 	case unprivileged && c.appArmor:

@@ -27,6 +27,12 @@ func TestExplain(t *testing.T) {
 		{arrangeMounts, unix.EACCES, circumstances{root: true, appArmor: true}, "apparmor=unconfined"},
 		{arrangeMounts, unix.ENOSYS, circumstances{}, "Linux 5.2"},
 		{arrangeMounts, unix.EINVAL, circumstances{root: true}, "chroot"},
+		{openTUN, unix.EPERM, circumstances{root: true}, "--device /dev/net/tun"},
+		{makeNetwork, unix.EPERM, circumstances{userNamespace: true, switchedOff: true}, "kernel.unprivileged_userns_clone=1"},
+		{makeNetwork, unix.EPERM, circumstances{userNamespace: true, root: true, seccomp: true}, "--cap-add NET_ADMIN"},
+		{makeNetwork, unix.EINVAL, circumstances{root: true}, "no network namespaces"},
+		{arrangeNetwork, unix.EPERM, circumstances{userNamespace: true, appArmor: true}, "apparmor_restrict_unprivileged_userns=0"},
+		{arrangeNetwork, unix.EROFS, circumstances{userNamespace: true}, "systempaths=unconfined"},
 		{arrangeMounts, unix.ENOMEM, circumstances{}, "cannot allocate memory"},
 	} {
 		if got := explain(test.step, test.err, test.when); !errors.Is(got, test.err) || !strings.Contains(got.Error(), test.want) {

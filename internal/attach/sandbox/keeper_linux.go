@@ -89,7 +89,9 @@ func (k *keeper) startParent(order setup, link int) (err error) {
 	}
 	// A mere process group would keep the caller's from ever counting as orphaned,
 	// and Ctrl-Z could then stop it with no shell there to continue it.
-	_, err = unix.Setsid()
+	if session, _ := unix.Getsid(0); session != os.Getpid() {
+		_, err = unix.Setsid()
+	}
 	return os.NewSyscallError("setsid", err)
 }
 

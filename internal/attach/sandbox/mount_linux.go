@@ -21,7 +21,10 @@ func mountRoot(order setup) (device int, err error) {
 		return 0, explain(openDevice, err, observe(order.UserNamespace))
 	}
 	step := arrangeMounts
-	if err = makeTargets(order.Mounts); err == nil {
+	if err = makeTargets(order.Mounts); err == nil && order.Identity != nil {
+		err = order.Identity.assume(order.Mounts[0].Target)
+	}
+	if err == nil {
 		// allow_other is for a command that changes its user. Only those in the
 		// namespace can reach the mount at all.
 		options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d,allow_other", device, os.Geteuid(), os.Getegid())

@@ -33,6 +33,10 @@ func runParent(args []string) int {
 	for _, sig := range order.Ignored {
 		signal.Ignore(sig) // for the command to inherit
 	}
+	if err := order.Habits.adopt(); err != nil {
+		complain("%v", err)
+		return 1
+	}
 	if f.child, err = startCommand(order.Args, order.Env); err != nil {
 		return cannotStart(order.Args[0], err)
 	}

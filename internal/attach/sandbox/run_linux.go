@@ -17,6 +17,8 @@ import (
 type Spec struct {
 	Args, Env []string
 	Mounts    []Mount
+	// Network asks the daemon for the host's network. See [WantsNetwork].
+	Network bool
 }
 
 // A Mount shows a top-level directory of the FUSE file system at a path, whose
@@ -28,6 +30,7 @@ type Mount struct{ Source, Target string }
 const (
 	keeperName = "sandbox-keeper"
 	parentName = "sandbox-parent"
+	holderName = "sandbox-network"
 )
 
 // atStart is how the process stood when it called Init.
@@ -44,6 +47,8 @@ func Init() {
 		unix.Exit(runKeeper(os.Args[1:]))
 	case parentName:
 		unix.Exit(runParent(os.Args[1:]))
+	case holderName:
+		unix.Exit(runHolder(os.Args[1:]))
 	}
 	atStart.known = true
 	for _, sig := range relayed {
@@ -59,6 +64,7 @@ type (
 	setup struct {
 		Mounts               []Mount
 		UserNamespace, Probe bool
+		Identity             *Identity // on a host's network
 	}
 	// The keeper sends a report when the mounts are made, and a last one at its end.
 	report struct {
@@ -70,6 +76,7 @@ type (
 	launch struct {
 		Args, Env []string
 		Ignored   []syscall.Signal
+		Habits    habits
 	}
 )
 
@@ -84,81 +91,39 @@ func Run(conn *net.UnixConn, spec Spec) (exit int, err error) {
 	if len(spec.Args) == 0 {
 		return 1, errors.New("no command to run")
 	}
+	start, command := startAlone, launch{Args: spec.Args, Env: spec.Env, Ignored: atStart.ignored}
+	network := new(pass)
+	if spec.Network {
+		// This may take a while, during which a signal may simply end the process.
+		if network, err = askForNetwork(conn); err != nil {
+			return 1, err
+		}
+		start = network.start
+	}
 	signals := make(chan os.Signal, 32)
 	notify(signals, relayed)
 	defer signal.Stop(signals)
+	var s *stages
 	raw, err := conn.SyscallConn()
-	if err != nil {
+	if err == nil {
+		cerr := raw.Control(func(fd uintptr) { s, err = startStages(setup{Mounts: spec.Mounts}, start, int(fd)) })
+		err = errors.Join(cerr, err)
+	}
+	if network.close(); err != nil {
 		return 1, err
 	}
-	var s *stages
-	if cerr := raw.Control(func(fd uintptr) { s, err = startStages(setup{Mounts: spec.Mounts}, int(fd)) }); cerr != nil || err != nil {
-		return 1, errors.Join(cerr, err)
-	}
 	conn.Close() // the daemon must see the keeper's end as the end
-	return s.supervise(launch{spec.Args, spec.Env, atStart.ignored}, signals)
+	command.Habits = network.habits
+	return s.supervise(command, signals)
 }
 
 // Probe reports what would keep [Run] from making these mounts, and the remedy.
 func Probe(mounts []Mount) error {
-	s, err := startStages(setup{Mounts: mounts, Probe: true})
+	s, err := startStages(setup{Mounts: mounts, Probe: true}, startAlone)
 	if err == nil {
 		_, err = s.supervise(launch{}, nil)
 	}
 	return err
-}
-
-// stages is the caller's hold on the keeper and the parent.
-type stages struct {
-	pid            int // the keeper's
-	keeper, parent *link
-}
-
-func startStages(order setup, daemon ...int) (*stages, error) {
-	if !atStart.known {
-		return nil, errors.New("the program did not call Init first")
-	}
-	keeper, keeperEnd, err := newLink()
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(keeperEnd)
-	parent, parentEnd, err := newLink()
-	if err != nil {
-		keeper.close()
-		return nil, err
-	}
-	defer unix.Close(parentEnd)
-
-	order.UserNamespace = !mayMount()
-	pid, err := startStage(keeperName, namespaces(order.UserNamespace), append([]int{keeperEnd, parentEnd}, daemon...))
-	if err != nil {
-		keeper.close()
-		parent.close()
-		return nil, explain(makeNamespace, err, observe(order.UserNamespace))
-	}
-	keeper.send(order)
-	return &stages{pid, keeper, parent}, nil
-}
-
-func mayMount() bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	// Only root keeps its capabilities across an exec as a matter of course.
-	return err == nil && os.Geteuid() == 0 && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
-}
-
-func namespaces(user bool) *syscall.SysProcAttr {
-	if !user {
-		return &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
-	}
-	uid, gid := os.Geteuid(), os.Getegid()
-	return &syscall.SysProcAttr{
-		Cloneflags:  unix.CLONE_NEWNS | unix.CLONE_NEWUSER,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
-		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN},
-	}
 }
 
 func (s *stages) supervise(command launch, signals <-chan os.Signal) (int, error) {
@@ -185,7 +150,7 @@ func (s *stages) supervise(command launch, signals <-chan os.Signal) (int, error
 			case launched:
 				s.parent.send(sig)
 			case slices.Contains(fatal, sig.(syscall.Signal)):
-				_ = unix.Kill(s.pid, unix.SIGKILL) // it is not reaped yet, so this cannot fail
+				s.process.kill()
 				last = report{Last: true, Exit: 128 + int(sig.(syscall.Signal))}
 			case !slices.Contains(early, sig):
 				early = append(early, sig)
@@ -213,12 +178,7 @@ func (s *stages) supervise(command launch, signals <-chan os.Signal) (int, error
 func (s *stages) finish(last report) (int, error) {
 	defer s.keeper.close()
 	defer s.parent.close()
-	var status unix.WaitStatus
-	for {
-		if _, err := unix.Wait4(s.pid, &status, 0, nil); !errors.Is(err, unix.EINTR) {
-			break
-		}
-	}
+	status := s.process.wait()
 	if s.parent.conn.CloseWrite() == nil {
 		_, _ = io.Copy(io.Discard, s.parent.conn) // any outcome means that it has gone
 	}

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const selfPath = "/proc/self/exe"
+
 // closed marks a gap in a child's table of descriptors.
 const closed = ^uintptr(0)
 
@@ -45,6 +47,11 @@ func startStage(name string, sys *syscall.SysProcAttr, links []int) (pid int, er
 	if err != nil {
 		return 0, err
 	}
+	return startWith(table, name, sys, links)
+}
+
+// startWith is startStage with a table in place of the inherited one.
+func startWith(table []uintptr, name string, sys *syscall.SysProcAttr, links []int) (pid int, err error) {
 	args := []string{name}
 	for _, fd := range links {
 		table = append(table, closed)
@@ -52,12 +59,19 @@ func startStage(name string, sys *syscall.SysProcAttr, links []int) (pid int, er
 		table[gap] = uintptr(fd)
 		args = append(args, strconv.Itoa(gap))
 	}
-	return syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Env: os.Environ(), Files: table, Sys: sys})
+	return syscall.ForkExec(selfPath, args, &syscall.ProcAttr{Env: os.Environ(), Files: table, Sys: sys})
 }
 
-// beginStage makes this process the heir of its orphaned descendants, and returns
-// the descriptors that startStage passed, of which there must be at least n.
+// beginStage makes this process the heir of its orphaned descendants, and returns its links.
 func beginStage(args []string, n int) ([]int, error) {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return nil, os.NewSyscallError("prctl", err)
+	}
+	return stageLinks(args, n)
+}
+
+// stageLinks returns the descriptors that startStage passed, of which there must be at least n.
+func stageLinks(args []string, n int) ([]int, error) {
 	if len(args) < n {
 		return nil, fmt.Errorf("got %d links, want %d", len(args), n)
 	}
@@ -71,7 +85,7 @@ func beginStage(args []string, n int) ([]int, error) {
 	}
 	// Otherwise ps and top would call it "exe".
 	_ = os.WriteFile("/proc/self/comm", []byte(os.Args[0]), 0)
-	return links, os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	return links, nil
 }
 
 // complain tells the user what no caller is there to hear.
