@@ -12,12 +12,14 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/internal/sm/cachedir"
+	"github.com/ibex-fabric/ibex/internal/view"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
 type smFlags struct {
 	settings managerSettings
 	port     portChoice
+	http     httpFlags
 	create   string
 	once     bool
 }
@@ -33,13 +35,15 @@ func smCommand() *cobra.Command {
 It takes OpenSM's flags, and reads its files: /etc/opensm/opensm.conf and
 partitions.conf unless others are named, and guid2lid in $OSM_CACHE_DIR (default
 /var/cache/opensm). SIGHUP reads the configuration again and sweeps.`,
-		Example: "  ibex sm -p 10 -P partitions.conf\n  ibex exec node1 -- ibex sm\n  ibex sm --ibsim sim --once",
+		Example: "  ibex sm -p 10 -P partitions.conf\n  ibex exec node1 -- ibex sm\n  ibex sm --ibsim sim --once\n  ibex sm --http 8080",
 		Args:    takes(0, 0),
+		PreRunE: func(*cobra.Command, []string) error { return f.http.check() },
 		RunE:    does(func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) }),
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	f.port.registerIbsim(cmd)
+	f.http.register(flags)
 	flags.BoolVarP(&f.once, "once", "o", false, "bring the subnet up, and exit")
 	flags.StringVarP(&f.create, "create-config", "c", "", "write the options in force to `FILE`, and exit")
 	flags.StringArrayP("debug", "d", nil, "")
@@ -57,6 +61,11 @@ func (f *smFlags) run(ctx context.Context) error {
 	if f.create != "" {
 		return os.WriteFile(f.create, []byte(f.settings.first.Text()), 0o600) // it may hold keys
 	}
+	server, err := f.http.listen() // before the subnet is touched, as the address may be taken
+	if err != nil {
+		return err
+	}
+	defer server.Close()
 	log := f.openLog()
 	f.settings.warn(log)
 
@@ -73,11 +82,29 @@ func (f *smFlags) run(ctx context.Context) error {
 		return err
 	}
 	defer manager.Close()
+	if server != nil {
+		source := view.NewManaged(manager, f.meterPort(manager, log))
+		defer source.Close()
+		server.ServeReadOnly(source, log)
+		announceMap(server)
+	}
 	if f.once {
 		return bringUp(ctx, manager)
 	}
 	f.settings.reloadUntil(ctx, manager.Done(), hangups, log, manager.Reconfigure)
 	return manager.Err()
+}
+
+// meterPort opens the manager's port again, for reading counters, or returns nil.
+func (f *smFlags) meterPort(manager *sm.Manager, log *slog.Logger) mad.Port {
+	choice := f.port
+	choice.guid = manager.GUID()
+	port, err := choice.open(nil)
+	if err != nil {
+		log.Warn("the map and the metrics will have no port counters", "error", err)
+		return nil
+	}
+	return port
 }
 
 // startManager accepts a port by starting a manager on it, so that a port which

@@ -1,5 +1,5 @@
-// Package control is the HTTP API of a running cluster, on a Unix socket: the
-// [Server] that the daemon runs, and the [Client] behind the commands.
+// Package control is the HTTP API of a running cluster, on a Unix socket and in part
+// over TCP: the [Server] that the daemon runs, and the [Client] behind the commands.
 package control
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/attach/simserver"
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/control/web"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/internal/logs"
@@ -27,6 +28,7 @@ type Server struct {
 	object   life.Object // its calls are the programs that are attached
 	cluster  *cluster.Cluster
 	sim      *simserver.Server // or nil
+	tcp      *web.Server       // or nil
 	log      *slog.Logger
 	listener net.Listener
 	http     http.Server
@@ -44,7 +46,14 @@ func Serve(listener net.Listener, c *cluster.Cluster, log *slog.Logger, options 
 	}
 	s.object.Root(life.Spec{Name: "control endpoint", Release: func() { listener.Close() }})
 	s.programs, s.endPrograms = context.WithCancel(context.Background())
-	s.http.Handler, s.http.ReadHeaderTimeout = s.routes(), clientTimeout
+	routes := s.routes()
+	for pattern, handler := range web.Routes(c, false) {
+		routes.HandleFunc(pattern, handler)
+	}
+	if s.tcp != nil {
+		s.tcp.Serve(routes, routes.access, logs.Control.Of(log))
+	}
+	s.http.Handler, s.http.ReadHeaderTimeout = routes, clientTimeout
 	s.http.ErrorLog = slog.NewLogLogger(logs.Control.Of(log).Handler(), slog.LevelWarn)
 	s.served.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) && s.object.Cause() == nil {
@@ -71,6 +80,7 @@ func (s *Server) shutDown() {
 // Close shuts the cluster down, and lets responses that are under way finish.
 func (s *Server) Close() {
 	s.shutDown()
+	s.served.Go(s.tcp.Close)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	_ = s.http.Shutdown(ctx) // whoever has not finished by then is cut off

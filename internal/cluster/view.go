@@ -1,0 +1,71 @@
+package cluster
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/view"
+	"github.com/ibex-fabric/ibex/mad"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// Look implements [view.Source]. It reads the hardware itself, and sends no MAD.
+func (c *Cluster) Look(context.Context, view.Need) view.Sight {
+	l, now := c.layout.Load(), time.Now()
+	s := view.Sight{Hardware: hardware{c, now}, Nodes: l.topology.Nodes, Names: l.names, Counted: now}
+	for _, r := range c.managers.awake() {
+		s.Managers = append(s.Managers, view.Manager{Manager: r.Manager, At: r.site})
+	}
+	return s
+}
+
+type hardware struct {
+	cluster *Cluster
+	now     time.Time
+}
+
+func (h hardware) Node(n *topology.Node) (description, state string) {
+	return h.cluster.fabric.Node(n).Description(), string(h.cluster.nodeState(n))
+}
+
+func (h hardware) Port(at topology.PortRef) view.PortFacts {
+	p := h.cluster.fabric.Node(at.Node).ViewPort(at.Port)
+	return view.PortFacts{
+		State: p.Info.State, PhysState: p.Info.PhysState, Link: p.Link, GUID: p.GUID, LID: p.Info.LID,
+		Best: p.Best, Peer: p.Peer, Cut: p.Cut, HasSM: p.Info.Capabilities&mad.CapSM != 0,
+	}
+}
+
+func (h hardware) WhyDown(at topology.PortRef) string { return h.cluster.portStatus(at).Why }
+
+// Faults leaves out those that states and counters show by themselves.
+func (h hardware) Faults() map[topology.PortRef]string {
+	faults := map[topology.PortRef]string{}
+	for _, f := range h.cluster.Faults() {
+		at, text := f.At, f.Text
+		switch {
+		case f.Kind == FaultLink:
+			text = strings.TrimPrefix(text, "to "+h.cluster.portName(f.Peer)+" ")
+		case f.Kind != FaultAgent:
+			continue
+		case f.Name == h.cluster.portName(at):
+			text = f.Name + " " + text
+		default:
+			at.Port = 0
+		}
+		faults[at] = strings.TrimPrefix(faults[at]+"; "+text, "; ")
+	}
+	return faults
+}
+
+func (h hardware) Counters(at topology.PortRef, counters *fabric.Counters) bool {
+	h.cluster.fabric.Node(at.Node).ReadCounters(at.Port, h.now, counters)
+	return true
+}
+
+func (h hardware) Trace(from topology.PortRef, to ib.LID) ([]fabric.Hop, error) {
+	return h.cluster.fabric.Node(from.Node).Trace(from.Port, to)
+}

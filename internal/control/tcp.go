@@ -1,0 +1,50 @@
+package control
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/ibex-fabric/ibex/internal/control/web"
+)
+
+// WithHTTP has the server take over a TCP address too, which may be nil.
+func WithHTTP(tcp *web.Server) func(*Server) { return func(s *Server) { s.tcp = tcp } }
+
+// overTCP lists what is served there: routes, and with a last slash families of them.
+// What runs programs, takes the connection over or shows packets is never listed.
+var overTCP = map[string]web.Access{
+	"GET /metrics":     web.Reading,
+	"GET /v1/map":      web.Reading,
+	"GET /v1/route":    web.Reading,
+	"GET /v1/ports":    web.Reading,
+	"GET /v1/status":   web.Reading,
+	"GET /v1/events":   web.Reading,
+	"GET /v1/wait":     web.Reading,
+	"GET /v1/counters": web.Reading,
+	"GET /v1/topology": web.Reading,
+
+	"GET /v1/discover":  web.WithToken,
+	"GET /v1/trace":     web.WithToken,
+	"POST /v1/down":     web.WithToken,
+	"POST /v1/mend":     web.WithToken,
+	"POST /v1/link/":    web.WithToken,
+	"POST /v1/switch/":  web.WithToken,
+	"POST /v1/hca/":     web.WithToken,
+	"POST /v1/host/":    web.WithToken,
+	"POST /v1/agent/":   web.WithToken,
+	"POST /v1/counter/": web.WithToken,
+}
+
+// startsHost has the parameters by which a route that otherwise only reads starts a host.
+var startsHost = map[string]string{"GET /v1/status": "name", "GET /v1/events": "host"}
+
+func (r *router) access(request *http.Request) web.Access {
+	_, pattern := r.mux.Handler(request)
+	if parameter, can := startsHost[pattern]; can && request.URL.Query().Has(parameter) {
+		return web.WithToken
+	}
+	if access, listed := overTCP[pattern]; listed {
+		return access
+	}
+	return overTCP[pattern[:strings.LastIndex(pattern, "/")+1]]
+}

@@ -1,0 +1,92 @@
+package web
+
+import (
+	"errors"
+	"log/slog"
+	"net/http"
+
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/view"
+)
+
+// Routes returns, by pattern, the routes that only look at a fabric. With
+// readOnly, the page is told that there are no others.
+func Routes(source view.Source, readOnly bool) map[string]http.HandlerFunc {
+	tracker := view.NewTracker(source)
+	return map[string]http.HandlerFunc{
+		"GET /metrics": metricsOf(source),
+		"GET /v1/map": func(w http.ResponseWriter, r *http.Request) {
+			reply(w, http.StatusOK, struct {
+				ReadOnly bool `json:"read_only"`
+				view.Update
+			}{readOnly, tracker.Since(r.Context(), r.FormValue("since"))})
+		},
+		"GET /v1/route": func(w http.ResponseWriter, r *http.Request) {
+			s := source.Look(r.Context(), view.NoCounters)
+			answer(w, r, []string{"from", "to"}, func(names []string) (any, error) { return s.Route(names[0], names[1]) })
+		},
+		"GET /v1/ports": func(w http.ResponseWriter, r *http.Request) {
+			s := source.Look(r.Context(), view.RecentCounters)
+			answer(w, r, []string{"name"}, func(names []string) (any, error) { return describePorts(&s, names[0]) })
+		},
+	}
+}
+
+// ServeReadOnly serves the page, and nothing but the [Routes] of a source.
+func (s *Server) ServeReadOnly(source view.Source, log *slog.Logger) {
+	mux := http.NewServeMux()
+	for pattern, handler := range Routes(source, true) {
+		mux.Handle(pattern, handler)
+	}
+	s.Serve(mux, func(r *http.Request) Access {
+		if _, pattern := mux.Handler(r); pattern == "" {
+			return Never
+		}
+		return Reading
+	}, log)
+}
+
+// answer replies with what find makes of the names in some parameters.
+func answer(w http.ResponseWriter, r *http.Request, parameters []string, find func(names []string) (any, error)) {
+	names := make([]string, len(parameters))
+	for i, parameter := range parameters {
+		if names[i] = r.FormValue(parameter); names[i] == "" {
+			refuse(w, http.StatusBadRequest, errors.New("bad request: the parameter "+parameter+" is missing"))
+			return
+		}
+	}
+	if result, err := find(names); err != nil {
+		refuse(w, http.StatusNotFound, err)
+	} else {
+		reply(w, http.StatusOK, result)
+	}
+}
+
+type port struct {
+	Name string `json:"name"`
+	view.PortFacts
+	Peer     string            `json:"peer,omitempty"`
+	Counters map[string]uint64 `json:"counters,omitempty"`
+}
+
+func describePorts(s *view.Sight, name string) (map[string][]port, error) {
+	refs, err := s.Ports(name)
+	if err != nil {
+		return nil, err
+	}
+	ports := make([]port, len(refs))
+	for i, at := range refs {
+		p := &ports[i]
+		if p.Name, p.PortFacts = s.PortName(at), s.Port(at); p.PortFacts.Peer.Node != nil {
+			p.Peer = s.PortName(p.PortFacts.Peer)
+		}
+		var counters fabric.Counters
+		if s.Counters(at, &counters) {
+			p.Counters = map[string]uint64{}
+			for c := range fabric.NumMainCounters {
+				p.Counters[c.String()] = counters[c]
+			}
+		}
+	}
+	return map[string][]port{"ports": ports}, nil
+}

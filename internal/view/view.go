@@ -1,0 +1,197 @@
+// Package view is a fabric as the map and the metrics see it, whether it is a
+// cluster or what a manager has found. Nothing here works unless it is asked.
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/names"
+	"github.com/ibex-fabric/ibex/internal/sm"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// A Source is something that knows a fabric. Looking at it changes nothing, and
+// starts no host. Any goroutine may look.
+type Source interface {
+	Look(ctx context.Context, need Need) Sight
+}
+
+// A Need says which counters a look is for, as they may cost MADs.
+type Need uint8
+
+// The needs.
+const (
+	NoCounters     Need = iota
+	RecentCounters      // whatever is at hand
+	FreshCounters       // worth waiting for
+)
+
+// A Sight is one look at a fabric.
+type Sight struct {
+	Hardware
+	// Nodes are read for their identity and number of ports, not their cables.
+	Nodes []*topology.Node
+	// Names is the same pointer for as long as the nodes are the same.
+	Names *names.Index
+	// Managers are those that ibex runs.
+	Managers []Manager
+	// Counted is when the counters were read.
+	Counted time.Time
+}
+
+// Hardware tells how nodes and ports stand.
+type Hardware interface {
+	// Node returns a node's description, and Present or why it is not.
+	Node(*topology.Node) (description, state string)
+	Port(topology.PortRef) PortFacts
+	// WhyDown may know no reason.
+	WhyDown(topology.PortRef) string
+	// Faults has words for what was done to ports' cables and, at port 0, to nodes.
+	Faults() map[topology.PortRef]string
+	// Counters reports whether the port's are known.
+	Counters(topology.PortRef, *fabric.Counters) bool
+	// Trace follows the forwarding tables. With an error it returns the hops so far.
+	Trace(from topology.PortRef, to ib.LID) ([]fabric.Hop, error)
+}
+
+// Present is the state of a node that works.
+const Present = "present"
+
+// PortFacts are how a port stands. Only an end port has a GUID and a LID.
+type PortFacts struct {
+	State     ib.PortState     `json:"state"`
+	PhysState ib.PhysState     `json:"phys_state,omitempty"`
+	Link      ib.Link          `json:"link,omitzero"`
+	GUID      ib.GUID          `json:"guid,omitempty"`
+	LID       ib.LID           `json:"lid,omitempty"`
+	Best      ib.Link          `json:"-"` // what both ends support
+	Peer      topology.PortRef `json:"-"`
+	Cut       bool             `json:"-"`
+	HasSM     bool             `json:"-"`
+}
+
+// A Manager is one that ibex runs, and its port.
+type Manager struct {
+	*sm.Manager
+	At topology.PortRef
+}
+
+// PortName returns NODE:PORT.
+func (s *Sight) PortName(p topology.PortRef) string {
+	return s.Names.Name(p.Node) + ":" + strconv.Itoa(int(p.Port))
+}
+
+// Ports returns the port that has a name, or all those of a host, an adapter or a switch.
+func (s *Sight) Ports(name string) ([]topology.PortRef, error) {
+	if h, err := s.Names.Host(name); err == nil && h.Name == name {
+		var ports []topology.PortRef
+		for _, a := range h.Adapters {
+			ports = append(ports, PortsOf(a.Node)...)
+		}
+		return ports, nil
+	}
+	n, nodeErr := s.Names.Node(name)
+	if nodeErr == nil {
+		return PortsOf(n), nil
+	}
+	port, err := s.Names.Port(name)
+	if err != nil && !strings.Contains(name, ":") {
+		err = nodeErr
+	}
+	return []topology.PortRef{port}, err
+}
+
+// PortsOf returns a node's ports. Only a switch has a port 0.
+func PortsOf(n *topology.Node) []topology.PortRef {
+	var ports []topology.PortRef
+	for number := range n.Ports {
+		if number > 0 || n.Type == ib.Switch {
+			ports = append(ports, topology.PortRef{Node: n, Port: uint8(number)})
+		}
+	}
+	return ports
+}
+
+// A Route is the way of a data packet. With an Error it ends where the packet would.
+type Route struct {
+	From  string `json:"from"`
+	To    string `json:"to"`
+	LID   ib.LID `json:"lid"`
+	Hops  []Hop  `json:"hops"`
+	Error string `json:"error,omitempty"`
+}
+
+// A Hop is one cable of a route.
+type Hop struct {
+	Out string `json:"out"`
+	In  string `json:"in"`
+}
+
+// Route fails only for a name that means nothing.
+func (s *Sight) Route(from, to string) (Route, error) {
+	start, err1 := s.endPort(from)
+	end, err2 := s.endPort(to)
+	if err := errors.Join(err1, err2); err != nil {
+		return Route{}, err
+	}
+	r := Route{From: s.PortName(start), To: s.PortName(end), LID: s.Port(end).LID, Hops: []Hop{}}
+	if !r.LID.IsUnicast() {
+		r.Error = r.To + " has no LID"
+		return r, nil
+	}
+	hops, err := s.Trace(start, r.LID)
+	for _, hop := range hops {
+		r.Hops, start = append(r.Hops, Hop{s.PortName(hop.Out), s.PortName(hop.In)}), hop.In
+	}
+	if err != nil {
+		r.Error = fmt.Sprintf("at %s, %v", s.Names.Name(start.Node), err)
+	}
+	return r, nil
+}
+
+// endPort takes a host for the first of its ports that is Active, as programs do.
+func (s *Sight) endPort(name string) (topology.PortRef, error) {
+	ports, err := s.Ports(name)
+	if err != nil {
+		return topology.PortRef{}, err
+	}
+	if ports[0].Node.Type == ib.Switch {
+		return topology.PortRef{Node: ports[0].Node}, nil
+	}
+	active := slices.IndexFunc(ports, func(p topology.PortRef) bool { return s.Port(p).State == ib.PortActive })
+	cabled := slices.IndexFunc(ports, func(p topology.PortRef) bool { return s.Port(p).Peer.Node != nil })
+	if active >= 0 {
+		return ports[active], nil
+	}
+	return ports[max(cabled, 0)], nil
+}
+
+// Plain writes as escapes whatever in a text is not printable or not UTF-8, so that
+// it can neither steer a terminal nor turn the text around it.
+func Plain(text string) string {
+	isOdd := func(r rune) bool { return r == utf8.RuneError || !unicode.IsPrint(r) }
+	if !strings.ContainsFunc(text, isOdd) {
+		return text
+	}
+	var b strings.Builder
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		piece := text[:size]
+		if isOdd(r) {
+			piece = strings.Trim(strconv.Quote(piece), `"`)
+		}
+		b.WriteString(piece)
+		text = text[size:]
+	}
+	return b.String()
+}
