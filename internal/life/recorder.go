@@ -55,7 +55,8 @@ func (r *Recorder) Step(format string, args ...any) {
 func (r *Recorder) MAD(at time.Time, where, verb string, peer ib.LID, d mad.Datagram) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.mads.add(madRecord{at, where, verb, peer, [mad.HeaderSize]byte(d)})
+	m := r.mads.next()
+	m.at, m.where, m.verb, m.peer, m.header = at, where, verb, peer, [mad.HeaderSize]byte(d)
 }
 
 // Break reports that a rule of the lifecycle was broken, which is a bug in
@@ -109,13 +110,17 @@ type ring[T any] struct {
 
 const ringSize = 128
 
-func (r *ring[T]) add(v T) {
+func (r *ring[T]) add(v T) { *r.next() = v }
+
+// next returns the place of a new value, which the caller must overwrite.
+func (r *ring[T]) next() *T {
 	if len(r.values) < ringSize {
-		r.values = append(r.values, v)
-		return
+		r.values = append(r.values, *new(T))
+		return &r.values[len(r.values)-1]
 	}
-	r.values[r.oldest] = v
+	v := &r.values[r.oldest]
 	r.oldest = (r.oldest + 1) % ringSize
+	return v
 }
 
 func (r *ring[T]) list() []T { return slices.Concat(r.values[r.oldest:], r.values[:r.oldest]) }
