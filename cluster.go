@@ -48,6 +48,8 @@ type Options struct {
 	Boot int
 	// Disabled names adapters, as HOST/DEVICE, that boot disabled.
 	Disabled []string
+	// NoIPoIB leaves hosts without IP interfaces, so that they send nothing unasked.
+	NoIPoIB bool
 	// Grace is how long an orderly removal waits for the ports of a program that
 	// has subscribed to events: a second if zero.
 	Grace time.Duration
@@ -89,7 +91,7 @@ func Start(t *topology.Topology, opts Options) (c *Cluster, err error) {
 		opts.Alarms = os.Stderr
 	}
 	inner, err := cluster.Start(t, cluster.Config{
-		NoManager: opts.NoManager, ManagerOn: opts.ManagerOn, Boot: opts.Boot, Disabled: opts.Disabled, Log: opts.Log, Capture: opts.Capture,
+		NoManager: opts.NoManager, ManagerOn: opts.ManagerOn, Boot: opts.Boot, Disabled: opts.Disabled, NoIPoIB: opts.NoIPoIB, Log: opts.Log, Capture: opts.Capture,
 		Host: host.Config{Grace: opts.Grace, Alarms: opts.Alarms},
 	})
 	if err != nil {
@@ -112,9 +114,9 @@ func (c *Cluster) Close() error {
 }
 
 // Wait returns when the subnet has settled: no trap is pending, and every port
-// that a manager can reach is Active and routed. It judges by the fabric's own
-// state, with any manager, and never forces a sweep. With no manager it returns
-// at once. If ctx ends first, the error says what had not settled.
+// that a manager can reach is Active and routed, and every IP interface is up or
+// refused. It judges by the fabric's own state, with any manager, and never forces
+// a sweep. With no manager it returns at once. If ctx ends first, the error says what had not settled.
 func (c *Cluster) Wait(ctx context.Context) error { return c.inner.Wait(ctx) }
 
 // Hosts returns the names of the hosts, in the order of the topology.

@@ -26,6 +26,7 @@ type clusterFlags struct {
 	settings  managerSettings
 	boot      bootFlag
 	disabled  []string
+	noIPoIB   bool
 	grace     time.Duration
 	levels    logs.Levels
 	ibsim     simserver.Config
@@ -41,6 +42,7 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 	f.settings.register(flags, sharedFlags)
 	flags.Var(&f.boot, "boot", "how many hosts start at once; the others start when first named")
 	flags.StringArrayVar(&f.disabled, "disable", nil, "boot with the adapter `HOST/DEVICE` disabled (repeatable)")
+	flags.BoolVar(&f.noIPoIB, "no-ipoib", false, "give hosts no IP interfaces, so that they send nothing unasked")
 	flags.DurationVar(&f.grace, "grace", host.DefaultGrace, "how long an orderly removal waits for clients")
 	flags.StringVar(&f.ibsim.Name, "ibsim", "", "also serve programs under libumad2sim that have `NAME` in "+ibsim.NameVariable)
 	flags.StringVar(&f.capture, "capture", "", "write every packet to the pcap `FILE`, from the first on")
@@ -77,7 +79,7 @@ func (f *clusterFlags) start(socket string, load func() (*topology.Topology, err
 	}
 	log := f.levels.Logger(os.Stderr)
 	cfg := cluster.Config{
-		NoManager: f.manager == "none", ManagerOn: f.managerOn, Boot: int(f.boot), Disabled: f.disabled, Log: log,
+		NoManager: f.manager == "none", ManagerOn: f.managerOn, Boot: int(f.boot), Disabled: f.disabled, NoIPoIB: f.noIPoIB, Log: log,
 		Host: host.Config{Grace: max(f.grace, 1), Alarms: os.Stderr},
 	}
 	cfg.Manager = f.settings.first.Manager

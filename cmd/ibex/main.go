@@ -106,7 +106,7 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	add("Run a cluster", upCommand(), runCommand(), execCommand(), waitCommand(), downCommand())
-	add("Look at it", statusCommand(), eventsCommand(), traceCommand(), captureCommand(), discoverCommand())
+	add("Look at it", statusCommand(), addrCommand(), eventsCommand(), traceCommand(), captureCommand(), discoverCommand())
 	add("Break it", linkCommand(), switchCommand(), hcaCommand(), hostCommand(), agentCommand(), counterCommand(), mendCommand(), consoleCommand(), stressCommand())
 	add("Without a cluster", smCommand(), topoCommand(), routeCommand())
 	return root

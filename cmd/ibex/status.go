@@ -19,7 +19,7 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "status [NAME]",
 		Short:   "Show the cluster, or one host or switch",
-		Long:    "Show the cluster and what is down in it, or the ports of one host or switch and\nwhy any is not Active.",
+		Long:    "Show the cluster and what is down in it, or the ports and IP interfaces of one\nhost or switch, and why any is not up.",
 		Example: "  ibex status\n  ibex status node1\n  ibex status leaf1 --json",
 		Args:    takes(0, 1),
 		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
@@ -97,5 +97,12 @@ func printHostStatus(w io.Writer, s cluster.HostStatus) {
 			}
 			fmt.Fprintf(w, "  %d\t%v\t%v\t%v\t%v\t%v\t%v\n", p.Port, p.State, orDash(p.Link), orDash(p.LID), orDash(p.SMLID), orDash(p.Peer), orDash(p.Why))
 		}
+	}
+	if len(s.Interfaces) > 0 {
+		fmt.Fprintln(w, "\n  INTERFACE\tPORT\tCARRIER\tADDRESS\tMTU\tNOTE")
+	}
+	for _, i := range s.Interfaces {
+		carrier := map[bool]string{true: "on", false: "off"}[i.Carrier]
+		fmt.Fprintf(w, "  %s\t%s:%d\t%s\t%v\t%d\t%v\n", i.Name, i.Device, i.Port, carrier, i.Addresses[0], i.MTU, orDash(i.Why))
 	}
 }

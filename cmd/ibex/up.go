@@ -118,9 +118,10 @@ func waitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait",
 		Short: "Wait until the subnet has settled",
-		Long: `Wait until the subnet has settled: no trap is pending, and every port that a
-manager can reach is Active and routed. This judges by the fabric's own state,
-with any manager, and never forces a sweep. With no manager it returns at once.`,
+		Long: `Wait until the subnet has settled: no trap is pending, every port that a manager
+can reach is Active and routed, and every IP interface is up or refused. This
+judges by the fabric's own state, with any manager, and never forces a sweep.
+With no manager it returns at once.`,
 		Example: "  ibex link down leaf1:7 && ibex wait --timeout 10s",
 		Args:    takes(0, 0),
 		RunE: asks(func(ctx context.Context, c control.Client, _ []string) error {

@@ -36,6 +36,8 @@ type Config struct {
 	Boot int
 	// Disabled names adapters that are disabled when their hosts first boot.
 	Disabled []string
+	// NoIPoIB leaves hosts without IP interfaces, so that they send nothing unasked.
+	NoIPoIB bool
 	// Capture, if not nil, gets every packet from the first on.
 	Capture io.Writer
 	Log     *slog.Logger
@@ -84,6 +86,7 @@ func Start(t *topology.Topology, cfg Config) (*Cluster, error) {
 	}
 	c.layout.Store(&layout{t, names.New(t), t.Counts()})
 	c.cfg.Host.Events, c.cfg.Host.Log = c.events, logs.Host.Of(cfg.Log)
+	c.cfg.Host.IPoIB.Directory = c.newDirectory()
 	c.object.Root(life.Spec{Name: "cluster", Release: c.release})
 	if err := c.start(); err != nil {
 		c.Close()

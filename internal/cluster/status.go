@@ -3,6 +3,7 @@ package cluster
 import (
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/host/ipoib"
 	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/mad"
 	"github.com/ibex-fabric/ibex/topology"
@@ -42,6 +43,8 @@ type HostStatus struct {
 	Name  string       `json:"name"`
 	Power host.Power   `json:"power"`
 	Nodes []NodeStatus `json:"nodes"`
+	// Interfaces are IPoIB's, on the adapters that are present.
+	Interfaces []ipoib.Status `json:"interfaces"`
 }
 
 // NodeStatus describes an adapter or a switch.
@@ -94,7 +97,7 @@ func (c *Cluster) Status() Status {
 			}
 		}
 	}
-	err := c.fabric.Settled()
+	err := c.settled()
 	if s.Settled = err == nil; !s.Settled {
 		s.Unsettled = err.Error()
 	}
@@ -151,7 +154,7 @@ func (c *Cluster) HostStatus(name string) (HostStatus, error) {
 	if err != nil {
 		return HostStatus{}, err
 	}
-	s := HostStatus{Name: plan.Name, Power: h.Power()}
+	s := HostStatus{Name: plan.Name, Power: h.Power(), Interfaces: h.Network().Interfaces()}
 	for _, a := range plan.Adapters {
 		node := c.nodeStatus(h, a)
 		for number := range a.Node.Ports {

@@ -18,7 +18,8 @@ const (
 
 var errSweeping = errors.New("the manager is sweeping")
 
-// Wait returns when the subnet has settled: see [fabric.Fabric.Settled]. It never
+// Wait returns when the subnet has settled: see [fabric.Fabric.Settled], and every
+// started interface is up or refused. It never
 // forces a sweep, and with no manager it returns at once.
 func (c *Cluster) Wait(ctx context.Context) error {
 	reason := errSweeping
@@ -27,7 +28,7 @@ func (c *Cluster) Wait(ctx context.Context) error {
 		if err == nil || errors.Is(err, sm.ErrTooManyPorts) {
 			return err
 		}
-		if !errors.Is(err, ctx.Err()) {
+		if err != ctx.Err() { //nolint:errorlint // one that wraps it has more to say
 			reason = err
 		}
 		select {
@@ -58,7 +59,13 @@ func (c *Cluster) settle(ctx context.Context) error {
 			return status.Err
 		}
 	}
-	if err := c.fabric.Settled(); err != nil {
+	// The interfaces are looked at on both sides of the verdict too.
+	for _, h := range c.Started() {
+		if err := h.Network().Wait(ctx); err != nil {
+			return fmt.Errorf("%s: %w", h.Name(), err)
+		}
+	}
+	if err := c.settled(); err != nil {
 		return err
 	}
 	if !slices.Equal(managers, c.managers.awake()) {
@@ -67,6 +74,19 @@ func (c *Cluster) settle(ctx context.Context) error {
 	for i, r := range managers {
 		if status := r.Status(); status.Busy || status.Sweeps != sweeps[i] || r.inTransit() {
 			return errSweeping
+		}
+	}
+	return nil
+}
+
+// settled judges the fabric, and then the interfaces that its changes have woken.
+func (c *Cluster) settled() error {
+	if err := c.fabric.Settled(); err != nil {
+		return err
+	}
+	for _, h := range c.Started() {
+		if err := h.Network().Settled(); err != nil {
+			return fmt.Errorf("%s: %w", h.Name(), err)
 		}
 	}
 	return nil

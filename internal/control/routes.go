@@ -55,6 +55,7 @@ func (s *Server) routes() *router {
 		r.change("host/"+string(a), func(ctx context.Context, b Change) error { return c.ChangeHost(ctx, a, b.Name, b.Parallel) })
 	}
 	s.faultRoutes(r)
+	s.networkRoutes(r)
 	return r.router
 }
 

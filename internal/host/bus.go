@@ -144,6 +144,10 @@ func (h *Host) startServices(s *slot, device *access.Device) ([]presentPort, err
 		if err != nil {
 			return nil, err
 		}
+		open := func(holder string) (mad.Port, error) { return service.Open(holder) }
+		if err := h.network.AddPort(device, topology.PortRef{Node: s.plan, Port: self.Port}, open); err != nil {
+			return nil, err
+		}
 		for taken[minor] {
 			minor++
 		}

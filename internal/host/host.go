@@ -4,9 +4,10 @@
 // Everything in a host is in one tree of ownership:
 //
 //	host
+//	  IP network              the stack that the interfaces serve
 //	  access layer            from the first adapter to the last
 //	    adapter               one for each that is present
-//	      domain              the MAD service's, for each port, and then clients'
+//	      domain              the MAD service's for each port, IPoIB's, and then clients'
 //
 // The host itself is the control endpoint: its requests, events and recorder
 // work with no adapter at all.
@@ -23,6 +24,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/event"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/fifo"
+	"github.com/ibex-fabric/ibex/internal/host/ipoib"
 	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/topology"
 )
@@ -43,6 +45,7 @@ type Config struct {
 	Alarms io.Writer
 	// CallSites records who returns each MAD buffer, which costs time.
 	CallSites bool
+	IPoIB     ipoib.Config
 }
 
 // The defaults of Config.
@@ -58,6 +61,7 @@ type Host struct {
 	cfg      Config
 	recorder *life.Recorder
 	events   *event.Hub
+	network  *ipoib.Network
 
 	// Only the goroutine that serves requests changes power, slots and stack. It
 	// does so under mu, which nobody holds across a wait.
@@ -82,6 +86,7 @@ func New(plan *topology.Host, f *fabric.Fabric, cfg Config) *Host {
 	h := &Host{name: plan.Name, cfg: cfg, events: event.NewHub(cfg.Events), power: Off}
 	h.object.Root(life.Spec{Name: "host " + plan.Name, Release: h.events.Close})
 	h.recorder = life.NewRecorder(&h.object, cfg.Alarms)
+	h.network = ipoib.New(&h.object, plan, cfg.IPoIB, h.recorder, cfg.Log)
 	for _, a := range plan.Adapters {
 		h.slots = append(h.slots, &slot{name: a.Device, plan: a.Node, node: f.Node(a.Node)})
 	}
@@ -93,6 +98,9 @@ func (h *Host) Name() string { return h.name }
 
 // Recorder returns the host's flight recorder.
 func (h *Host) Recorder() *life.Recorder { return h.recorder }
+
+// Network returns the host's IP interfaces, and the stack that they serve.
+func (h *Host) Network() *ipoib.Network { return h.network }
 
 // Usage is what a host holds, for finding leaks.
 type Usage struct {
@@ -119,6 +127,7 @@ func (h *Host) publish(e event.Event) {
 	e.Host = h.name
 	if h.events.Publish(e) {
 		h.recorder.Step("event: %v", e)
+		h.network.Notify(e)
 	}
 }
 

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-fabric/ibex/internal/control"
+	"github.com/ibex-fabric/ibex/internal/host/ipoib"
+)
+
+func addrCommand() *cobra.Command {
+	var asJSON, six bool
+	cmd := &cobra.Command{
+		Use:   "addr HOST[/DEVICE]",
+		Short: "Print a host's IP address",
+		Long: `Print the IP address of a host's first cabled port, or of one adapter's. The host
+is started if need be, so the address answers at once. --json lists them all.`,
+		Example: "  ibex exec --net node1 -- ping $(ibex addr node2)\n  ibex addr -6 node2/mlx5_1",
+		Args:    takes(1, 1),
+		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
+			names, err := c.Addresses(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return show(names, asJSON, func(w io.Writer, names []ipoib.Name) {
+				for _, ip := range names[0].Addresses {
+					if ip.Is6() == six {
+						fmt.Fprintln(w, ip)
+					}
+				}
+			})
+		}),
+	}
+	cmd.Flags().BoolVarP(&six, "ipv6", "6", false, "print the IPv6 address")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}

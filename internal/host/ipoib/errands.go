@@ -1,0 +1,226 @@
+package ipoib
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+const (
+	maxTries = 3
+	// A group that we only send to may be deleted, or made, without our knowing.
+	// So what the SA said of it is believed for this long.
+	groupTime = time.Second
+	// maxSendOnly is how many such groups the interface stays in.
+	maxSendOnly = 256
+)
+
+// runErrands resolves the destinations that are due, and returns when the next is.
+func (a *attempt) runErrands() (next time.Time, err error) {
+	t, now := &a.table, time.Now()
+	var due []netip.Addr
+	t.mu.Lock()
+	for key, d := range t.errands {
+		if !d.due.After(now) {
+			due = append(due, key)
+		}
+	}
+	t.mu.Unlock()
+	for _, key := range due {
+		if key.IsMulticast() {
+			err = a.resolveGroup(key)
+		} else {
+			err = a.resolveNeighbour(key)
+		}
+		if ends(err) {
+			return next, err
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, d := range t.errands {
+		next = earlier(next, d.due)
+	}
+	return next, nil
+}
+
+// withErrand calls f under the table's lock, unless the errand has ended
+// meanwhile, and carries what it sends.
+func (a *attempt) withErrand(key netip.Addr, f func(*fabric.Work, *destination)) {
+	w := fabric.NewWork()
+	defer w.Run()
+	a.table.mu.Lock()
+	defer a.table.mu.Unlock()
+	if d := a.table.errands[key]; d != nil {
+		f(w, d)
+	}
+}
+
+// reachGroup returns where a group's packets go, and joins it to send if we are not in it.
+func (a *attempt) reachGroup(group ib.GID) (mad.Address, error) {
+	if m := a.members[group]; m != nil && m.joined {
+		return addressOf(&m.record), nil
+	}
+	for other, m := range a.members {
+		if len(a.members) > maxListening+maxSendOnly && !m.wanted {
+			a.leave(other)
+		}
+	}
+	record, err := a.join(group, sendOnly, nil)
+	return addressOf(&record), err
+}
+
+func (a *attempt) resolveGroup(key netip.Addr) error {
+	to, err := a.reachGroup(key.As16())
+	if ends(err) {
+		return err
+	}
+	a.withErrand(key, func(w *fabric.Work, d *destination) {
+		switch {
+		case err == nil:
+			a.resolved(w, key, d, to, groupTime)
+		case d.to.LID != 0 && !isRefusal(err):
+			a.resolved(w, key, d, d.to, groupTime)
+		default:
+			d.to, d.checkAt = mad.Address{}, w.Now().Add(groupTime)
+			a.drop(noGroup, len(a.table.endErrand(key, d)))
+		}
+	})
+	return nil
+}
+
+func (a *attempt) resolveNeighbour(ip netip.Addr) error {
+	var now destination
+	a.withErrand(ip, func(_ *fabric.Work, d *destination) { now = *d })
+	if now.heard {
+		return a.resolvePath(ip, now.hardware.GID, now.lid)
+	}
+	var group *mad.Address
+	if ip.Is6() && now.tries == 0 && now.to.LID == 0 {
+		to, err := a.reachGroup(groupOf(solicitedNode(ip), a.pkey))
+		if ends(err) {
+			return err
+		}
+		if err == nil {
+			group = &to
+		}
+	}
+	a.withErrand(ip, func(w *fabric.Work, d *destination) {
+		switch {
+		case d.heard:
+		case d.tries == maxTries:
+			a.abandon(ip, d, unreachable)
+		default:
+			d.tries, d.due = d.tries+1, w.Now().Add(a.port.network.cfg.Timeout)
+			a.solicit(w, ip, d, group)
+		}
+	})
+	return nil
+}
+
+func (a *attempt) resolvePath(ip netip.Addr, gid ib.GID, from ib.LID) error {
+	const mask = mad.PathRecordDGID | mad.PathRecordSGID | mad.PathRecordPKey | mad.PathRecordNumPaths | mad.PathRecordReversible
+	p := &path{mad.PathRecord{DGID: gid, SGID: a.state.GID, PKey: a.pkey, NumPaths: 1, Reversible: true}, from}
+	err := a.ask(mad.MethodGet, &p.PathRecord, mask)
+	if ends(err) {
+		return err
+	}
+	a.withErrand(ip, func(w *fabric.Work, d *destination) {
+		switch {
+		case !d.heard || d.hardware.GID != gid || d.lid != from: // it has moved since, and is due again
+		case err == nil && p.DLID.IsUnicast():
+			a.table.paths[gid] = p
+			a.reach(w, ip, d, p)
+		case d.to.LID != 0: // it has just answered by the old path
+			a.resolved(w, ip, d, d.to, reachableTime)
+		case d.tries == maxTries:
+			a.abandon(ip, d, unreachable)
+		default:
+			d.tries++
+			d.due = w.Now().Add(a.backoff(2 * d.tries))
+		}
+	})
+	return nil
+}
+
+// A Route is the way to an IP address, for a transport of InfiniBand's own.
+type Route struct {
+	Device    string
+	Port      uint8
+	PKeyIndex uint16
+	Source    netip.Addr
+	Path      mad.PathRecord
+}
+
+// ErrUnreachable is the error of an address that no interface can reach.
+var ErrUnreachable = errors.New("no route to host")
+
+// Resolve finds a neighbour, and the path to it, by the first interface of its
+// subnet that has a carrier. One of the host's own addresses resolves too.
+func (n *Network) Resolve(ctx context.Context, ip netip.Addr) (Route, error) {
+	i, err := n.interfaceFor(ip)
+	if err != nil {
+		return Route{}, err
+	}
+	return i.resolve(ctx, ip.WithZone("").Unmap())
+}
+
+func (n *Network) interfaceFor(ip netip.Addr) (*iface, error) {
+	zone, bare := ip.Zone(), ip.WithZone("").Unmap()
+	var found *iface
+	why := "no interface is in its subnet"
+	for _, i := range n.list() {
+		if !i.shown() || zone != "" && zone != i.name {
+			continue
+		}
+		switch _, inSubnet := i.addressFor(bare); {
+		case !inSubnet:
+		case i.table.endpoint() == nil:
+			why = i.name + " is down: " + i.status().Why
+		case found == nil || i.owns(bare):
+			found = i
+		}
+	}
+	if found == nil {
+		return nil, fmt.Errorf("%w %v: %s", ErrUnreachable, ip, why)
+	}
+	return found, nil
+}
+
+func (i *iface) resolve(ctx context.Context, ip netip.Addr) (Route, error) {
+	t := &i.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var d *destination
+	if t.isUp() && isUnicast(ip) {
+		if d = i.use(ip, time.Now()); d != nil && i.owns(ip) {
+			d.hardware, d.lid, d.heard = t.own.hardware, t.own.lid, true
+		}
+	}
+	if d != nil && d.to.LID == 0 {
+		if d.done == nil {
+			d.done = make(chan struct{})
+		}
+		done := d.done
+		t.mu.Unlock()
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+		t.mu.Lock()
+	}
+	switch {
+	case d != nil && d.to.LID != 0 && t.isUp():
+		source, _ := i.addressFor(ip)
+		return Route{i.port.device.Name(), i.port.number, t.own.pkeyIndex, source, d.path.PathRecord}, nil
+	case ctx.Err() != nil:
+		return Route{}, ctx.Err()
+	}
+	return Route{}, fmt.Errorf("%w %v: it does not answer on %s", ErrUnreachable, ip, i.name)
+}

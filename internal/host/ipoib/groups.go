@@ -1,0 +1,253 @@
+package ipoib
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// The ways of being in a group.
+const (
+	fullMember = 1
+	sendOnly   = 4
+)
+
+const (
+	memberMask = mad.MCMemberRecordMGID | mad.MCMemberRecordPortGID | mad.MCMemberRecordJoinState
+	// creationMask adds all that the SA needs to create a group that it lacks.
+	creationMask = memberMask | mad.MCMemberRecordPKey | mad.MCMemberRecordQKey | mad.MCMemberRecordSL |
+		mad.MCMemberRecordFlowLabel | mad.MCMemberRecordTrafficClass | mad.MCMemberRecordHopLimit |
+		mad.MCMemberRecordMTUSelector | mad.MCMemberRecordMTU | mad.MCMemberRecordRateSelector | mad.MCMemberRecordRate
+)
+
+// defaultGroup is the broadcast group that is created if the manager has made
+// none. It is the one that OpenSM would make.
+var defaultGroup = mad.MCMemberRecord{QKey: 0x0b1b, MTU: ib.MTU2048, Rate: ib.Link{Width: ib.Width4x, Speed: ib.SDR}.Rate().Code()}
+
+// A membership is one group that the interface is in, or is trying to be.
+type membership struct {
+	// claimed is every way in which the SA may have us: a join that went unanswered may have been made.
+	claimed uint8
+	wanted  bool // as a full member
+	joined  bool // as one, and attached
+	record  mad.MCMemberRecord
+	// due is when to join or renew; zero if there is no need.
+	due      time.Time
+	failures int
+}
+
+func (a *attempt) member(group ib.GID) *membership {
+	if a.members[group] == nil {
+		a.members[group] = new(membership)
+	}
+	return a.members[group]
+}
+
+func (a *attempt) broadcastGroup() ib.GID { return groupOf(limitedBroadcast, a.pkey) }
+
+// join asks to be in a group. With a model, a group that is missing is created like it.
+func (a *attempt) join(group ib.GID, how uint8, model *mad.MCMemberRecord) (mad.MCMemberRecord, error) {
+	record, mask := mad.MCMemberRecord{}, memberMask|mad.MCMemberRecordPKey
+	if model != nil {
+		record, mask = *model, creationMask
+		record.MLID, record.MTUSelector, record.RateSelector = 0, mad.SelectExactly, mad.SelectExactly
+	}
+	record.MGID, record.PortGID, record.PKey, record.JoinState = group, a.state.GID, a.pkey, how
+	m := a.member(group)
+	before := m.claimed
+	m.claimed |= how
+	err := a.ask(mad.MethodSet, &record, mask)
+	if isRefusal(err) {
+		m.claimed = before
+	}
+	if err == nil && (!record.MLID.IsMulticast() || record.MTU < ib.MTU256 || record.MTU > ib.MTU4096) {
+		err = fmt.Errorf("the SA gave the group the LID %v and the MTU code %d", record.MLID, record.MTU)
+	}
+	return record, err
+}
+
+func isRefusal(err error) bool {
+	var status mad.Status
+	return errors.As(err, &status) && status != mad.StatusBusy
+}
+
+// joinBroadcast is the part of a bring-up that the SA decides, and is repeated
+// when it may have forgotten us.
+func (a *attempt) joinBroadcast() error {
+	group := mad.MCMemberRecord{MGID: a.broadcastGroup()}
+	var model *mad.MCMemberRecord
+	step := "join"
+	switch err := a.ask(mad.MethodGet, &group, mad.MCMemberRecordMGID); {
+	case errors.Is(err, mad.StatusNoRecords) && a.isParent():
+		group, step = defaultGroup, "create"
+		model = &group
+	case errors.Is(err, mad.StatusNoRecords):
+		return fmt.Errorf("partition %v has no broadcast group%w", a.pkey, quiet{err})
+	case err != nil:
+		return fmt.Errorf("find the broadcast group: %w", brief(err))
+	}
+	if err := a.show(); err != nil {
+		return dormancy{err}
+	}
+	record, err := a.join(a.broadcastGroup(), fullMember, model)
+	if err != nil {
+		return a.explain(step, &group, err)
+	}
+	a.broadcast, a.keys.QKey = record, record.QKey
+	if err := errors.Join(a.qp.SetKeys(a.keys), a.joined(record)); err != nil {
+		return err
+	}
+	a.table.setBroadcast(&record)
+	return nil
+}
+
+// explain finds the cause of a refusal, for which the SA has only one status.
+// Rates compare as speeds, never as their codes.
+func (a *attempt) explain(step string, group *mad.MCMemberRecord, err error) error {
+	rate, mtu := a.state.Link.Rate(), a.state.Info.NeighborMTU
+	switch {
+	case !isRefusal(err):
+	case rate < group.Rate.Rate():
+		return verdict{fmt.Errorf("port runs at %v, the broadcast group needs %v%w", rate, group.Rate.Rate(), quiet{err})}
+	case mtu < group.MTU:
+		return verdict{fmt.Errorf("port has an MTU of %d, the broadcast group needs %d%w", mtu.Bytes(), group.MTU.Bytes(), quiet{err})}
+	}
+	return fmt.Errorf("%s the broadcast group: %w", step, brief(err))
+}
+
+func (v verdict) Unwrap() error { return v.error }
+
+// quiet keeps a cause for errors.Is, and out of the words.
+type quiet struct{ error }
+
+func (quiet) Error() string   { return "" }
+func (q quiet) Unwrap() error { return q.error }
+
+// brief says what the SA did, without the request.
+func brief(err error) error {
+	var status mad.Status
+	switch {
+	case errors.As(err, &status):
+		return fmt.Errorf("the SA refuses: %w", status)
+	case errors.Is(err, mad.ErrTimeout):
+		return fmt.Errorf("%w from the SA", mad.ErrTimeout)
+	}
+	return err
+}
+
+func addressOf(group *mad.MCMemberRecord) mad.Address {
+	return mad.Address{
+		LID: group.MLID, QP: ib.MulticastQPN, QKey: group.QKey, SL: group.SL,
+		Global: true, GID: group.MGID, HopLimit: group.HopLimit, TrafficClass: group.TrafficClass, FlowLabel: group.FlowLabel,
+	}
+}
+
+func (a *attempt) joined(record mad.MCMemberRecord) error {
+	m := a.member(record.MGID)
+	m.wanted, m.joined, m.record, m.due, m.failures = true, true, record, time.Time{}, 0
+	a.table.doubt(netip.AddrFrom16(record.MGID))
+	return a.qp.Attach(record.MGID)
+}
+
+// wantGroups marks what is to be joined and left.
+func (a *attempt) wantGroups() {
+	wanted := map[ib.GID]bool{a.broadcastGroup(): true}
+	for _, ip := range a.listening() {
+		wanted[groupOf(ip, a.pkey)] = true
+	}
+	for group := range wanted {
+		if m := a.member(group); !m.wanted {
+			m.wanted, m.due = true, time.Now()
+		}
+	}
+	for group, m := range a.members {
+		m.wanted = wanted[group]
+	}
+}
+
+func (a *attempt) renewAll() {
+	for _, m := range a.members {
+		if m.wanted {
+			m.due, m.failures = time.Now(), 0
+		}
+	}
+}
+
+// tendGroups joins, renews and leaves. While the SA is only silent or busy the
+// switches still have us, so the carrier stays on.
+func (a *attempt) tendGroups() (next time.Time, settled bool, err error) {
+	settled = true
+	tend := func(group ib.GID, join func() error) error {
+		m := a.members[group]
+		if !m.due.IsZero() && !m.due.After(time.Now()) {
+			err := join()
+			out := errors.As(err, new(verdict)) || isRefusal(err) && m.failures+1 >= patience
+			if ends(err) || out && group == a.broadcastGroup() {
+				return err
+			}
+			if err != nil {
+				m.failures++
+				m.due = time.Now().Add(a.backoff(m.failures))
+			}
+		}
+		next, settled = earlier(next, m.due), settled && (m.due.IsZero() || m.failures >= patience)
+		return nil
+	}
+	// The others are made like the broadcast group, so they wait for it.
+	if err := tend(a.broadcastGroup(), a.renewBroadcast); err != nil || !next.IsZero() {
+		return next, settled, err
+	}
+	for group, m := range a.members {
+		switch {
+		case !m.wanted && (m.claimed&fullMember != 0 || !m.due.IsZero()):
+			a.leave(group)
+		case m.wanted:
+			if err := tend(group, func() error { return a.joinOther(group) }); err != nil {
+				return next, false, err
+			}
+		}
+	}
+	return next, settled, nil
+}
+
+func (a *attempt) renewBroadcast() error {
+	err := a.joinBroadcast()
+	if err == nil {
+		a.setUp(a.broadcast.MTU.Bytes() - headerSize)
+	}
+	return err
+}
+
+func (a *attempt) joinOther(group ib.GID) error {
+	record, err := a.join(group, fullMember, &a.broadcast)
+	if err != nil {
+		return err
+	}
+	return a.joined(record)
+}
+
+// leave tells the SA once, and not at all if the port is going down, which tells it too.
+func (a *attempt) leave(group ib.GID) {
+	claimed := a.members[group].claimed
+	delete(a.members, group)
+	a.qp.Detach(group)
+	a.table.doubt(netip.AddrFrom16(group))
+	if claimed == 0 || a.mail.has(closing) || a.port.device.Port(a.port.number).Info.State != ib.PortActive {
+		return
+	}
+	// Nothing depends on the answer, and the SA serves one client's requests in order.
+	sent, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = a.port.admin.Administer(sent, mad.MethodDelete, &mad.MCMemberRecord{MGID: group, PortGID: a.state.GID, JoinState: claimed}, memberMask)
+}
+
+func (a *attempt) leaveAll() {
+	for group := range a.members {
+		a.leave(group)
+	}
+}

@@ -1,0 +1,241 @@
+package ipoib
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/host/access"
+	"github.com/ibex-fabric/ibex/internal/host/hca"
+	"github.com/ibex-fabric/ibex/internal/life"
+	"github.com/ibex-fabric/ibex/mad"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// Holder is what IPoIB is called in reports.
+const Holder = "IPoIB"
+
+// maxChildren bounds the partitions that one port may have seen since its adapter was added.
+const maxChildren = 128
+
+// A port is what a parent interface shares with its children.
+type port struct {
+	network *Network
+	device  *access.Device
+	number  uint8
+	index   int
+	domain  *access.Domain
+	admin   administrator
+	// children belongs to the parent's goroutine.
+	children map[ib.PKey]bool
+}
+
+// An administrator answers the questions of a bring-up. Each call ends with its context.
+type administrator interface {
+	QueryPort(ctx context.Context) (access.PortState, error)
+	Administer(ctx context.Context, method mad.Method, record mad.Attribute, mask mad.Components) error
+}
+
+type realAdministrator struct {
+	*mad.Client
+	port *port
+}
+
+func (a realAdministrator) QueryPort(context.Context) (access.PortState, error) {
+	return a.port.device.QueryPort(a.port.number)
+}
+
+// newAdministrator is a variable so that tests can make each step fail.
+var newAdministrator = func(p *port, client *mad.Client) administrator { return realAdministrator{client, p} }
+
+// AddPort gives a port its interfaces until the device is removed. It is called
+// before the device starts, and open only if the port is to have any.
+func (n *Network) AddPort(device *access.Device, ref topology.PortRef, open func(holder string) (mad.Port, error)) error {
+	p := &port{network: n, device: device, number: ref.Port, index: slices.Index(n.ports, ref), children: map[ib.PKey]bool{}}
+	if p.index < 0 {
+		return nil
+	}
+	var err error
+	if p.domain, err = device.OpenDomain(Holder); err != nil {
+		return err
+	}
+	mads, err := open(Holder)
+	if err != nil {
+		return err
+	}
+	// Retries are ours: one made beneath the port could follow a later request, and undo it.
+	client := mad.NewClient(mads)
+	client.Timeout, client.Retries = n.cfg.Timeout, 0
+	p.admin = newAdministrator(p, client)
+	if err := p.domain.Object().Adopt(new(life.Object), life.Spec{Name: "SA client", Release: func() { client.Close() }}); err != nil {
+		return err
+	}
+	return p.addInterface(ib.DefaultPKey)
+}
+
+// addChildren makes one for each partition that has had none.
+func (p *port) addChildren(pkeys []ib.PKey) {
+	for _, pkey := range pkeys {
+		if pkey.Base() == 0 || pkey.Full() == ib.DefaultPKey || p.children[pkey.Full()] {
+			continue
+		}
+		if len(p.children) == maxChildren {
+			p.network.log.Warn("a partition gets no interface, as the port has seen too many", "device", p.device.Name(), "pkey", pkey)
+			return
+		}
+		p.children[pkey.Full()] = true
+		_ = p.addInterface(pkey.Full()) // it fails only when the adapter is going
+	}
+}
+
+// An iface is one interface. A child is not shown, and has no addresses, until
+// its partition is found to have a broadcast group.
+type iface struct {
+	object life.Object
+	port   *port
+	name   string
+	pkey   ib.PKey // as a full member's
+	qp     *access.QP
+
+	prefixes atomic.Pointer[[]netip.Prefix]
+	mail     mailbox
+	table    table
+	upper    upper
+	counts   counts
+}
+
+func (p *port) addInterface(pkey ib.PKey) error {
+	i := &iface{port: p, name: nameOf(p.index, pkey), pkey: pkey}
+	i.mail.init()
+	i.upper.mtu, i.upper.why = ib.MTU2048.Bytes()-headerSize, "it is starting"
+	cq, err := p.domain.CreateCQ(hca.NewHandlerCQ(i.complete))
+	if err != nil {
+		return err
+	}
+	// A handler has returned before the next packet takes a buffer, so one is enough.
+	if i.qp, err = cq.CreateQP(access.QPConfig{Port: p.number, Depth: 1}); err != nil {
+		return err
+	}
+	if err := i.qp.Post(hca.Receive{Buffer: make([]byte, maxFrame)}); err != nil {
+		return err
+	}
+	n := p.network
+	n.mu.Lock()
+	n.setListed(i, true)
+	n.mu.Unlock()
+	if i.isParent() {
+		_ = i.show() // a bring-up tries again, and gives the reason
+	}
+	if err := p.domain.Object().Adopt(&i.object, life.Spec{Name: "interface " + i.name, Release: i.release}); err != nil {
+		return err
+	}
+	if err := i.object.Adopt(new(life.Object), life.Spec{Name: "state machine", Release: func() { i.mail.post(closing) }}); err != nil {
+		return err
+	}
+	return i.object.Go(i.run)
+}
+
+func (i *iface) isParent() bool { return i.pkey == ib.DefaultPKey }
+
+func (i *iface) shown() bool { return i.prefixes.Load() != nil }
+
+// show gives the interface its addresses, and its place in the IP stack.
+func (i *iface) show() error {
+	if i.shown() {
+		return nil
+	}
+	n := i.port.network
+	prefixes, err := n.cfg.Directory.addresses(n.ports[i.port.index], i.pkey)
+	if err != nil {
+		return err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	i.prefixes.Store(&prefixes)
+	if err := i.attach(n.stack); err != nil {
+		n.log.Warn("the IP stack refused an interface", "error", err)
+	}
+	return nil
+}
+
+func (i *iface) release() {
+	n := i.port.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.setListed(i, false)
+	i.detach()
+	i.mail.settle()
+}
+
+func (i *iface) owns(ip netip.Addr) bool {
+	return slices.ContainsFunc(*i.prefixes.Load(), func(p netip.Prefix) bool { return p.Addr() == ip })
+}
+
+// addressFor returns the interface's address in the subnet of ip, if it has one.
+func (i *iface) addressFor(ip netip.Addr) (netip.Addr, bool) {
+	prefixes := *i.prefixes.Load()
+	for _, p := range prefixes {
+		if p.Contains(ip) {
+			return p.Addr(), true
+		}
+	}
+	if ip.Is4() {
+		return prefixes[0].Addr(), false
+	}
+	return prefixes[len(prefixes)-1].Addr(), false
+}
+
+// A cause is why a packet was dropped.
+type cause uint8
+
+const (
+	noCarrier cause = iota
+	tooLong
+	malformed
+	unreachable // the neighbour did not answer, or there is no path to it
+	noGroup
+	queueFull
+	noStack
+	causes
+)
+
+var causeNames = [causes]string{"no_carrier", "too_long", "malformed", "unreachable", "no_group", "queue_full", "no_stack"}
+
+type counts struct {
+	sent, received, restarts atomic.Uint64
+	dropped                  [causes]atomic.Uint64
+}
+
+func (i *iface) drop(why cause, packets int) { i.counts.dropped[why].Add(uint64(packets)) }
+
+func (i *iface) status() Status {
+	adapter := i.qp.Drops()
+	s := Status{
+		Name: i.name, Device: i.port.device.Name(), Port: i.port.number, Groups: i.qp.Attachments(),
+		Restarts: i.counts.restarts.Load(), Sent: i.counts.sent.Load(), Received: i.counts.received.Load(), Dropped: map[string]uint64{},
+	}
+	if prefixes := i.prefixes.Load(); prefixes != nil {
+		s.Addresses = slices.Clone(*prefixes)
+	}
+	count := func(name string, packets uint64) {
+		if packets > 0 {
+			s.Dropped[name] += packets
+		}
+	}
+	for why, name := range causeNames {
+		count(name, i.counts.dropped[why].Load())
+	}
+	count("wrong_pkey", adapter.PKey)
+	count("wrong_qkey", adapter.QKey)
+	count(causeNames[tooLong], adapter.TooLong)
+	count(causeNames[queueFull], adapter.NoRoom)
+	if own := i.table.endpoint(); own != nil {
+		s.Hardware = own.hardware.String()
+	}
+	i.upper.mu.Lock()
+	defer i.upper.mu.Unlock()
+	s.MTU, s.Carrier, s.Why = i.upper.mtu, i.upper.why == "", i.upper.why
+	return s
+}

@@ -1,0 +1,255 @@
+package ipoib
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/host/access"
+	"github.com/ibex-fabric/ibex/internal/host/hca"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// A dormancy is a reason for being down that only an event can end.
+type dormancy struct{ error }
+
+// A verdict is a refusal whose cause is known, and is not the SA's being behind.
+type verdict struct{ error }
+
+var errStuck = errors.New("it was stuck, and the watchdog restarted it")
+
+// patience is how many failures in a row it takes to call an interface refused.
+const patience = 4
+
+// run is the interface's state machine.
+//
+//	down --> query the port --> find or create the group --> join it --> up
+//	  ^            |                       |                    |         |
+//	  +------------+-----------------------+--------------------+---------+
+//
+// An attempt is one call, from down to down, and undoes its own steps as it
+// returns. So whatever fails or overtakes it leaves exactly the down state.
+func (i *iface) run() {
+	for failures := 0; ; {
+		n, ctx := i.mail.take()
+		if n&closing != 0 {
+			return
+		}
+		if n&overtaking != 0 {
+			failures = 0
+		}
+		a := &attempt{iface: i, ctx: ctx, members: map[ib.GID]*membership{}}
+		err := a.run()
+		if a.wasUp {
+			failures = 0
+		}
+		if errors.Is(err, errOvertaken) {
+			continue
+		}
+		i.setDown(err)
+		failures++
+		retry := time.Now().Add(i.backoff(failures))
+		if errors.As(err, new(dormancy)) {
+			retry = time.Time{}
+		}
+		for !i.mail.has(overtaking) && (retry.IsZero() || time.Now().Before(retry)) {
+			i.mail.ignore(groupsChanged)
+			if retry.IsZero() || failures >= patience || errors.As(err, new(verdict)) {
+				i.mail.settle()
+			}
+			i.sleep(retry)
+		}
+	}
+}
+
+func (i *iface) backoff(failures int) time.Duration {
+	return min(maxBackoff, i.port.network.cfg.Backoff<<min(failures-1, 20))
+}
+
+// sleep waits for mail, or until a time that is not zero.
+func (i *iface) sleep(until time.Time) {
+	var due <-chan time.Time
+	if !until.IsZero() {
+		timer := time.NewTimer(time.Until(until))
+		defer timer.Stop()
+		due = timer.C
+	}
+	select {
+	case <-i.mail.wake:
+	case <-due:
+	}
+}
+
+// An attempt is the interface's goroutine between one down state and the next.
+type attempt struct {
+	*iface
+	ctx       context.Context
+	state     access.PortState
+	keys      hca.Keys
+	broadcast mad.MCMemberRecord
+	members   map[ib.GID]*membership
+	wasUp     bool
+}
+
+// run returns why the interface is down.
+func (a *attempt) run() error {
+	if err := a.queryPort(); err != nil {
+		return err
+	}
+	if err := a.table.open(a.endpoint()); err != nil {
+		a.port.network.recorder.Break("%s: %v", a.name, err)
+		return err
+	}
+	defer a.closeTable()
+	defer a.leaveAll()
+	if err := a.joinBroadcast(); err != nil {
+		return err
+	}
+	a.wasUp = true
+	a.setUp(a.broadcast.MTU.Bytes() - headerSize)
+	err := a.serve()
+	a.setDown(err)
+	return err
+}
+
+// step makes one call under the watchdog. One that was cut short fails with the reason.
+func (a *attempt) step(call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(a.ctx, a.port.network.cfg.Watchdog, errStuck)
+	defer cancel()
+	err := call(ctx)
+	if err == nil || ctx.Err() == nil {
+		return err
+	}
+	if errors.Is(context.Cause(ctx), errStuck) {
+		a.counts.restarts.Add(1)
+	}
+	return context.Cause(ctx)
+}
+
+// ends reports whether an error of a step is more than that step's own failure.
+func ends(err error) bool { return errors.Is(err, errOvertaken) || errors.Is(err, errStuck) }
+
+// ask sends a record to the SA, twice if need be, and leaves the answer in it.
+func (a *attempt) ask(method mad.Method, record mad.Attribute, mask mad.Components) error {
+	return a.step(func(ctx context.Context) error {
+		err := a.port.admin.Administer(ctx, method, record, mask)
+		if errors.Is(err, mad.ErrTimeout) {
+			err = a.port.admin.Administer(ctx, method, record, mask)
+		}
+		return err
+	})
+}
+
+// queryPort learns how the port stands, and whether it can carry the interface.
+func (a *attempt) queryPort() error {
+	err := a.step(func(ctx context.Context) (err error) {
+		a.state, err = a.port.admin.QueryPort(ctx)
+		return err
+	})
+	switch {
+	case errors.Is(err, access.ErrAsleep), errors.Is(err, mad.ErrRemoved):
+		return dormancy{err}
+	case err != nil:
+		return fmt.Errorf("query the port: %w", err)
+	case a.state.Info.State == ib.PortDown:
+		return dormancy{errors.New("the port is down")}
+	case a.state.Info.State != ib.PortActive:
+		return dormancy{errors.New("no subnet manager has activated the port")}
+	}
+	if a.isParent() {
+		a.port.addChildren(a.state.PKeys)
+	}
+	index := slices.Index(a.state.PKeys, a.pkey)
+	if index < 0 {
+		index = slices.Index(a.state.PKeys, a.pkey.Base())
+	}
+	if index < 0 {
+		return dormancy{fmt.Errorf("the port is not in partition %v", a.pkey)}
+	}
+	a.keys.PKeyIndex = uint16(index)
+	return a.qp.SetKeys(a.keys)
+}
+
+func (a *attempt) endpoint() endpoint {
+	return endpoint{HardwareAddress{QP: a.qp.Number(), GID: a.state.GID}, a.state.Info.LID, a.keys.PKeyIndex}
+}
+
+// serve keeps the groups and neighbours of an interface that is up, until it must go down.
+func (a *attempt) serve() error {
+	a.wantGroups()
+	a.announce()
+	for owed := news(0); ; {
+		var n news
+		n, a.ctx = a.mail.take()
+		if owed |= n; owed&(portLost|closing) != 0 {
+			return fmt.Errorf("the port went down: %w", errOvertaken)
+		}
+		next, err := a.tend(&owed)
+		switch {
+		case errors.Is(err, errOvertaken):
+		case err != nil:
+			return err
+		default:
+			a.sleep(next)
+		}
+	}
+}
+
+// tend renews only what the news has put in doubt, does what is due, and returns
+// when more will be.
+func (a *attempt) tend(owed *news) (time.Time, error) {
+	if *owed&portChanged != 0 {
+		if err := a.followPort(); err != nil {
+			return time.Time{}, err
+		}
+	}
+	if *owed&managerChanged != 0 {
+		a.table.doubtAll()
+		a.renewAll()
+	}
+	if *owed&groupsChanged != 0 {
+		a.wantGroups()
+	}
+	*owed = 0
+	next, settled, err := a.tendGroups()
+	if err != nil {
+		return next, err
+	}
+	if settled {
+		a.announce()
+		a.mail.settle()
+	}
+	errands, err := a.runErrands()
+	return earlier(next, errands), err
+}
+
+var errNewGID = errors.New("the port's GID changed")
+
+// followPort needs nothing of the SA for a new place in the P_Key table. With a
+// new LID the paths have the wrong source; memberships go by GID, and hold.
+func (a *attempt) followPort() error {
+	was := a.table.endpoint()
+	if err := a.queryPort(); err != nil {
+		return err
+	}
+	now := a.endpoint()
+	if now.hardware != was.hardware {
+		return errNewGID
+	}
+	a.table.move(now)
+	if now.lid != was.lid {
+		a.table.doubtAll()
+	}
+	return nil
+}
+
+// earlier takes the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

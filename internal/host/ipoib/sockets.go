@@ -1,0 +1,165 @@
+package ipoib
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
+)
+
+// ErrOff is the error of using IP in a cluster that was started without it.
+var ErrOff = errors.New("IPoIB is turned off")
+
+// LookUp returns the IPv4 and the IPv6 address of HOST or HOST-INTERFACE, or the
+// one address that name spells.
+func (n *Network) LookUp(name string) ([]netip.Addr, error) {
+	if ip, err := netip.ParseAddr(name); err == nil {
+		return []netip.Addr{ip.Unmap()}, nil
+	}
+	switch {
+	case name == "localhost":
+		return []netip.Addr{loopbackPrefixes[0].Addr(), loopbackPrefixes[1].Addr()}, nil
+	case n.cfg.Directory == nil:
+		return nil, ErrOff
+	}
+	return n.cfg.Directory.lookUp(name)
+}
+
+// ParseAddress reads HOST:PORT for a network such as "tcp", "tcp4" or "udp6". With
+// no host, the address is not valid and the port is.
+func (n *Network) ParseAddress(network, address string) (netip.AddrPort, error) {
+	host, service, err := net.SplitHostPort(address)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	port, err := strconv.ParseUint(service, 10, 16)
+	if err != nil {
+		return netip.AddrPort{}, fmt.Errorf("the port %q is not a number from 0 to 65535", service)
+	}
+	if host == "" {
+		return netip.AddrPortFrom(netip.Addr{}, uint16(port)), nil
+	}
+	addresses, err := n.LookUp(host)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	for _, ip := range addresses {
+		if !strings.HasSuffix(network, "4") && ip.Is6() || !strings.HasSuffix(network, "6") && ip.Is4() {
+			return netip.AddrPortFrom(ip, uint16(port)), nil
+		}
+	}
+	return netip.AddrPort{}, fmt.Errorf("%s is no address for %s", host, network)
+}
+
+// A socketAddress is an address as the in-process stack takes it.
+type socketAddress struct {
+	*localStack
+	ip       netip.Addr
+	full     tcpip.FullAddress
+	protocol tcpip.NetworkProtocolNumber
+}
+
+func (n *Network) socketAddress(network, address string, kinds ...string) (socketAddress, error) {
+	known := false
+	for _, kind := range kinds {
+		known = known || network == kind || network == kind+"4" || network == kind+"6"
+	}
+	if !known {
+		return socketAddress{}, net.UnknownNetworkError(network)
+	}
+	parsed, err := n.ParseAddress(network, address)
+	if err != nil {
+		return socketAddress{}, err
+	}
+	local, err := n.localStack()
+	if err != nil {
+		return socketAddress{}, err
+	}
+	// With no address, IPv6 takes IPv4 too.
+	a := socketAddress{local, parsed.Addr(), tcpip.FullAddress{NIC: local.idOf(parsed.Addr().Zone()), Port: parsed.Port()}, ipv6.ProtocolNumber}
+	if a.ip.Is4() || strings.HasSuffix(network, "4") {
+		a.protocol = ipv4.ProtocolNumber
+	}
+	if a.ip.IsValid() && !a.ip.IsUnspecified() {
+		a.full.Addr = stackAddress(a.ip)
+	}
+	return a, nil
+}
+
+// Dial connects by TCP or UDP, as [net.Dialer.DialContext] does. If no interface
+// is up for it, it first lets them settle: the host may just have started.
+func (n *Network) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := n.dial(ctx, network, address)
+	if err != nil {
+		return nil, failed("dial", network, err)
+	}
+	return conn, nil
+}
+
+func failed(op, network string, err error) error {
+	var already *net.OpError
+	if errors.As(err, &already) {
+		return err
+	}
+	return &net.OpError{Op: op, Net: network, Err: err}
+}
+
+func (n *Network) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	a, err := n.socketAddress(network, address, "tcp", "udp")
+	if err != nil {
+		return nil, err
+	}
+	if a.full.Addr.Len() == 0 {
+		a.ip = loopbackPrefixes[0].Addr()
+		a.full.Addr, a.protocol = stackAddress(a.ip), ipv4.ProtocolNumber
+	}
+	if _, err := n.interfaceFor(a.ip); err != nil && !a.ip.IsLoopback() {
+		if err := n.Wait(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if strings.HasPrefix(network, "udp") {
+		return gonet.DialUDP(a.Stack, nil, &a.full, a.protocol)
+	}
+	// TCP alone would try for minutes, and not say why.
+	if !a.ip.IsLoopback() {
+		if _, err := n.Resolve(ctx, a.ip); err != nil {
+			return nil, err
+		}
+	}
+	return gonet.DialContextTCP(ctx, a.Stack, a.full, a.protocol)
+}
+
+// Listen accepts TCP connections, as [net.Listen] does.
+func (n *Network) Listen(network, address string) (net.Listener, error) {
+	a, err := n.socketAddress(network, address, "tcp")
+	if err != nil {
+		return nil, failed("listen", network, err)
+	}
+	listener, err := gonet.ListenTCP(a.Stack, a.full, a.protocol)
+	if err != nil {
+		return nil, err
+	}
+	return listener, nil
+}
+
+// ListenPacket opens a UDP socket, as [net.ListenPacket] does.
+func (n *Network) ListenPacket(network, address string) (net.PacketConn, error) {
+	a, err := n.socketAddress(network, address, "udp")
+	if err != nil {
+		return nil, failed("listen", network, err)
+	}
+	conn, err := gonet.DialUDP(a.Stack, &a.full, nil, a.protocol)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}

@@ -1,0 +1,222 @@
+package ipoib
+
+import (
+	"errors"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/fifo"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// The limits of one interface. A packet that would pass one is dropped and counted.
+const (
+	maxDestinations = 1 << 16
+	maxErrands      = 1 << 12 // destinations that are being resolved
+	maxWaiting      = 128     // packets for one of those
+	maxWaitingInAll = 4096
+	maxListening    = 1024 // groups that the IP stack has joined
+)
+
+// A neighbour that is used this long after it was last heard is asked again,
+// while its packets go on.
+const reachableTime = 30 * time.Second
+
+// An endpoint is the interface itself, as its port stands.
+type endpoint struct {
+	hardware  HardwareAddress
+	lid       ib.LID
+	pkeyIndex uint16
+}
+
+// A table knows where packets go. It is open while an attempt lasts, and passes
+// packets once that has the broadcast group.
+type table struct {
+	mu        sync.Mutex // taken before the fabric's locks
+	own       *endpoint  // nil while it is closed
+	broadcast mad.Address
+	maxFrame  int // the broadcast group's MTU
+	// destinations are neighbours by their addresses, and groups by their GIDs.
+	destinations map[netip.Addr]*destination
+	errands      map[netip.Addr]*destination // those that the interface's goroutine has work for
+	paths        map[ib.GID]*path
+	waiting      int
+	listening    map[netip.Addr]struct{} // outlasts attempts
+}
+
+// A path is the SA's record for a port that was last heard from at a LID.
+type path struct {
+	mad.PathRecord
+	heardFrom ib.LID
+}
+
+// A destination is a neighbour or a group.
+type destination struct {
+	to      mad.Address // with no LID until it is resolved
+	path    *path
+	checkAt time.Time // when using it starts an errand
+
+	// What a neighbour said of itself. heard is false while it is being asked.
+	hardware HardwareAddress
+	lid      ib.LID
+	heard    bool
+
+	// The state of its errand.
+	due     time.Time
+	tries   int
+	waiting [][]byte
+	done    chan struct{} // made for those who wait for the end
+}
+
+var errOpenTwice = errors.New("the interface's own endpoint is in its table already")
+
+func (t *table) open(own endpoint) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.own != nil {
+		return errOpenTwice
+	}
+	t.own = &own
+	t.destinations, t.errands, t.paths = map[netip.Addr]*destination{}, map[netip.Addr]*destination{}, map[ib.GID]*path{}
+	return nil
+}
+
+func (i *iface) closeTable() {
+	t := &i.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for key, d := range t.errands {
+		i.abandon(key, d, noCarrier)
+	}
+	t.own, t.broadcast, t.destinations, t.errands, t.paths = nil, mad.Address{}, nil, nil, nil
+}
+
+func (t *table) isUp() bool { return t.broadcast.LID != 0 }
+
+// endpoint returns nil unless the interface is up.
+func (t *table) endpoint() *endpoint {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.isUp() {
+		return nil
+	}
+	return t.own
+}
+
+func (t *table) move(own endpoint) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.own = &own
+}
+
+func (t *table) setBroadcast(group *mad.MCMemberRecord) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.broadcast, t.maxFrame = addressOf(group), group.MTU.Bytes()
+}
+
+// doubt has a destination checked when it is next used.
+func (t *table) doubt(key netip.Addr) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if d := t.destinations[key]; d != nil {
+		d.checkAt = time.Time{}
+	}
+}
+
+// doubtAll also has each path asked for again. Meanwhile the old ones serve.
+func (t *table) doubtAll() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	clear(t.paths)
+	for _, d := range t.destinations {
+		d.checkAt = time.Time{}
+	}
+}
+
+// The methods from here on are called with the table's lock, while it is up.
+
+// entry returns a destination, a new one if need be, or nil if there is no room.
+func (t *table) entry(key netip.Addr) *destination {
+	if d := t.destinations[key]; d != nil || len(t.errands) >= maxErrands {
+		return d
+	}
+	if len(t.destinations) >= maxDestinations {
+		// No subnet has this many that are real, so starting afresh costs little.
+		clear(t.destinations)
+		clear(t.paths)
+		for busy, d := range t.errands {
+			t.destinations[busy] = d
+		}
+	}
+	t.destinations[key] = new(destination)
+	return t.destinations[key]
+}
+
+// use returns a destination, and starts an errand if it is new or in doubt.
+func (i *iface) use(key netip.Addr, now time.Time) *destination {
+	d := i.table.entry(key)
+	if d != nil && now.After(d.checkAt) && i.table.errands[key] == nil {
+		d.heard = false
+		i.startErrand(key, d, now)
+	}
+	return d
+}
+
+func (i *iface) startErrand(key netip.Addr, d *destination, now time.Time) {
+	d.due, d.tries, i.table.errands[key] = now, 0, d
+	fifo.Signal(i.mail.wake)
+}
+
+// sendTo sends a frame to a neighbour or a group, or keeps a copy until it can.
+func (i *iface) sendTo(w *fabric.Work, key netip.Addr, frame []byte) {
+	t := &i.table
+	switch d := i.use(key, w.Now()); {
+	case d != nil && d.to.LID != 0:
+		i.transmit(w, &d.to, frame)
+	case d != nil && t.errands[key] == nil:
+		i.drop(noGroup, 1) // it was missing a moment ago
+	case d == nil || len(d.waiting) >= maxWaiting || t.waiting >= maxWaitingInAll:
+		i.drop(queueFull, 1)
+	default:
+		d.waiting = append(d.waiting, append([]byte(nil), frame...))
+		t.waiting++
+	}
+}
+
+func (i *iface) transmit(w *fabric.Work, to *mad.Address, frame []byte) {
+	switch err := i.qp.Send(w, to, frame); {
+	case err == nil:
+		i.counts.sent.Add(1)
+	case !errors.Is(err, mad.ErrInvalid): // the adapter counts those
+		i.drop(noCarrier, 1)
+	}
+}
+
+// resolved ends an errand, and sends what waited for it.
+func (i *iface) resolved(w *fabric.Work, key netip.Addr, d *destination, to mad.Address, goodFor time.Duration) {
+	d.to, d.checkAt = to, w.Now().Add(goodFor)
+	for _, frame := range i.table.endErrand(key, d) {
+		i.transmit(w, &d.to, frame)
+	}
+}
+
+// abandon ends an errand, and forgets its destination.
+func (i *iface) abandon(key netip.Addr, d *destination, why cause) {
+	d.to = mad.Address{}
+	i.drop(why, len(i.table.endErrand(key, d)))
+	delete(i.table.destinations, key)
+}
+
+func (t *table) endErrand(key netip.Addr, d *destination) (waiting [][]byte) {
+	if d.done != nil {
+		close(d.done)
+	}
+	delete(t.errands, key)
+	waiting, d.waiting, d.done = d.waiting, nil, nil
+	t.waiting -= len(waiting)
+	return waiting
+}
