@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"time"
 
@@ -65,6 +66,7 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 type daemon struct {
 	*control.Server
 	cluster *cluster.Cluster
+	usualGC int // the collector's setting, for when the subnet has settled
 }
 
 // start makes the socket first, so that a clash is known at once and early
@@ -77,6 +79,8 @@ func (f *clusterFlags) start(socket string, load func() (*topology.Topology, err
 	if err != nil {
 		return daemon{}, err
 	}
+	// Nearly all that a start allocates stays in use, so collecting it is a waste.
+	usualGC := debug.SetGCPercent(400)
 	log := f.levels.Logger(os.Stderr)
 	cfg := cluster.Config{
 		NoManager: f.manager == "none", ManagerOn: f.managerOn, Boot: int(f.boot), Disabled: f.disabled, NoIPoIB: f.noIPoIB, Log: log,
@@ -105,7 +109,7 @@ func (f *clusterFlags) start(socket string, load func() (*topology.Topology, err
 		listener.Close()
 		return daemon{}, err
 	}
-	return daemon{control.Serve(listener, c, log, control.WithIbsim(sim)), c}, nil
+	return daemon{control.Serve(listener, c, log, control.WithIbsim(sim)), c, usualGC}, nil
 }
 
 type managerFlag string

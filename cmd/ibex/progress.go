@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -63,6 +64,7 @@ func counters(s decor.Statistics) string {
 
 // settle waits for the daemon's subnet, and shows the manager's progress.
 func (d daemon) settle(ctx context.Context) error {
+	defer debug.SetGCPercent(d.usualGC)
 	return withProgress(func() progress {
 		if s, busy := d.cluster.Progress(); busy && s.Phase != "" {
 			return progress{s.Phase, s.Done, s.Total}
