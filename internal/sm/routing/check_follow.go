@@ -13,7 +13,9 @@ const batchLIDs = 64
 type follower struct {
 	*checker
 	*tally
-	entries []uint8 // by LID of the batch and switch
+	rows    []uint8 // by switch and LID of the batch: its entry
+	entries []uint8 // by switch, for one LID
+	crowds  []int32 // senders, by switch and LID of a group
 
 	// The rest is by switch.
 	out     []int32 // the channel that it sends by
@@ -37,25 +39,48 @@ func newFollower(c *checker, lids int) *follower {
 	all := make([]int32, 6*size)
 	part := func(i int) []int32 { return all[i*size : (i+1)*size : (i+1)*size] }
 	return &follower{
-		checker: c, tally: c.newTally(), entries: make([]uint8, lids*size),
+		checker: c, tally: c.newTally(), rows: make([]uint8, size*lids), entries: make([]uint8, size), crowds: make([]int32, size*lids),
 		out: part(0), next: part(1), length: part(2), senders: part(3), feeders: part(4), order: part(5),
 	}
 }
 
 func (f *follower) followBatch(lids []ib.LID) {
-	size, entries := len(f.tables), f.entries
-	// Touching a few tables at a time keeps both sides of the copy in the cache.
-	for first := 0; first < size; first += 64 {
-		tables := f.tables[first:min(first+64, size)]
-		for i, lid := range lids {
-			into := entries[i*size+first:][:len(tables)]
-			for s, table := range tables {
-				into[s] = entry(table, int(lid))
+	f.fetch(lids)
+	for i, end := 0, 0; i < len(lids); i++ {
+		for s := range f.entries {
+			f.entries[s] = f.rows[s*len(lids)+i]
+		}
+		f.follow(lids[i], f.entries)
+		if o := f.owners[lids[i]]; i >= end && o.host {
+			for end = i + 1; end < len(lids) && f.owners[lids[end]].host && f.owners[lids[end]].sw == o.sw; {
+				end++
+			}
+			if g := (group{f.rows[i+1:], len(lids), lids[i+1 : end]}); f.goesAlike(g) {
+				f.tallyGroup(g)
+				i = end - 1
 			}
 		}
 	}
+}
+
+// fetch fills the rows, with one copy for each run of LIDs.
+func (f *follower) fetch(lids []ib.LID) {
+	ends := make([]int, 0, batchLIDs)
 	for i, lid := range lids {
-		f.follow(lid, entries[i*size:][:size])
+		if i+1 == len(lids) || lids[i+1] != lid+1 {
+			ends = append(ends, i+1)
+		}
+	}
+	for s, table := range f.tables {
+		row, start := f.rows[s*len(lids):][:len(lids)], 0
+		for _, end := range ends {
+			if first := int(lids[start]); end-start > 1 && first < len(table) {
+				start += copy(row[start:end], table[first:])
+			}
+			for ; start < end; start++ {
+				row[start] = entry(table, int(lids[start]))
+			}
+		}
 	}
 }
 
@@ -87,7 +112,7 @@ func (f *follower) link(ports []uint8) {
 	waits, words := f.waits, uint(f.words)
 	for s, to := range next {
 		if uint(to) < uint(len(ports)) {
-			if onward := uint(ports[to]); onward/64 < words {
+			if onward := uint(ports[to]); onward/64 < words && waits[uint(out[s])*words+onward/64]>>(onward%64)&1 == 0 {
 				waits[uint(out[s])*words+onward/64] |= 1 << (onward % 64)
 			}
 		}
