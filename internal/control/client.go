@@ -1,7 +1,6 @@
 package control
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -175,36 +174,5 @@ func (c Client) Events(ctx context.Context, host string, each func(event.Event) 
 
 // Attach returns a connection for attach.Exec to a host, or with no name to the first.
 func (c Client) Attach(ctx context.Context, host string) (*net.UnixConn, error) {
-	conn, err := c.dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if err := upgrade(ctx, conn, host); err != nil {
-		conn.Close()
-		return nil, c.lost(ctx, err)
-	}
-	return conn, nil
-}
-
-func upgrade(ctx context.Context, conn net.Conn, host string) error {
-	request, err := newRequest(ctx, "POST attach", url.Values{"host": {host}}, nil)
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Connection", "Upgrade")
-	request.Header.Set("Upgrade", attachProtocol)
-	if err := request.Write(conn); err != nil {
-		return err
-	}
-	// Reading no further than upgraded leaves what follows it in the connection.
-	head := &io.LimitedReader{R: conn, N: int64(len(upgraded))}
-	response, err := http.ReadResponse(bufio.NewReader(io.MultiReader(head, conn)), request)
-	if err != nil {
-		return err
-	}
-	if response.StatusCode != http.StatusSwitchingProtocols {
-		return refusal(response)
-	}
-	return response.Body.Close()
+	return c.upgrade(ctx, "POST attach", url.Values{"host": {host}}, attachProtocol)
 }
