@@ -189,8 +189,9 @@ type Datagram []byte
 // Init clears d and writes a header with the versions in use today.
 func (d Datagram) Init(class Class, method Method, id AttrID, modifier uint32) {
 	clear(d)
-	h := Header{BaseVersion: 1, Class: class, ClassVersion: class.Version(), Method: method, AttrID: id, Modifier: modifier}
-	h.Encode(d)
+	d[0], d[1], d[2], d[3] = 1, uint8(class), class.Version(), uint8(method)
+	binary.BigEndian.PutUint16(d[16:], uint16(id))
+	binary.BigEndian.PutUint32(d[20:], modifier)
 }
 
 // BaseVersion returns the version of the header, which is 1.

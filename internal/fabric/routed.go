@@ -29,26 +29,39 @@ func (s *survey) checkRoutes(owners []destination) error {
 	return cmp.Or(errs...)
 }
 
-// stretch is how many entries of a table are fetched at once.
-const stretch = 8 * linearBlock
+// stretch is how many entries of a table are fetched at once. An odd number of
+// blocks spreads the entries for one LID over the processor's cache.
+const stretch = 9 * linearBlock
 
 // checkBlocks checks one stretch of LIDs in every so many.
 func (s *survey) checkBlocks(owners []destination, start, every int) error {
-	r := routeWalk{survey: s, block: make([]uint8, len(s.switches)*linearBlock), visited: make([]uint32, len(s.switches))}
-	r.rows = make([]uint8, len(s.switches)*stretch)
+	count := len(s.switches)
+	r := routeWalk{survey: s, rows: make([]uint8, count*stretch), hops: make([]int32, count)}
 	master := s.ends[0].smLID
+	edges := make([]*Node, stretch)
 	home := s.switchIndex[s.ends[^owners[master]].port.edgeSwitch()]
 	for first := start * stretch; first < len(owners); first += every * stretch {
 		r.fetch(first)
-		for lid := first; lid < min(first+stretch, len(owners)); lid++ {
-			if lid%linearBlock == 0 {
-				r.load(lid - first)
+		owners := owners[first:min(first+stretch, len(owners))]
+		for i, owner := range owners {
+			if edges[i] = nil; owner != 0 {
+				edges[i] = s.ends[^owner].port.edgeSwitch()
 			}
-			if owners[lid] == 0 {
+		}
+		for i, tried := 0, 0; i < len(owners); i++ {
+			if owners[i] == 0 {
 				continue
 			}
-			if at := r.checkLID(lid%linearBlock, owners[lid], home, ib.LID(lid) == master); at != nil {
-				return fmt.Errorf("%q has no good route to LID %d", at.plan.Description, lid)
+			if at := r.checkLID(i, owners[i], home, ib.LID(first+i) == master); at != nil {
+				return fmt.Errorf("%q has no good route to LID %d", at.plan.Description, first+i)
+			}
+			if i >= tried {
+				for tried = i + 1; tried < len(owners) && edges[tried] == edges[i]; {
+					tried++
+				}
+				if edges[i] != nil && r.allLeadNearer(i+1, owners[i+1:tried]) {
+					i = tried - 1
+				}
 			}
 		}
 	}
@@ -66,14 +79,13 @@ func (p *port) edgeSwitch() *Node {
 	return nil
 }
 
-// A routeWalk follows routes a block of LIDs at a time, which keeps it in the
+// A routeWalk follows routes a stretch of LIDs at a time, which keeps it in the
 // processor's cache, and visits each switch once for each LID.
 type routeWalk struct {
 	*survey
-	rows    []uint8  // for each switch, a stretch of its table
-	block   []uint8  // for each LID of the block, every switch's entry
-	visited []uint32 // the last walk that passed each switch
-	walks   uint32
+	rows  []uint8 // for each switch, a stretch of its table
+	hops  []int32 // for each switch, the length of its route to the last LID; 0 if not yet known
+	trail []int
 }
 
 // fetch copies a stretch of every table. Each switch costs a wait for memory,
@@ -92,38 +104,55 @@ func (r *routeWalk) fetch(first int) {
 	}
 }
 
-// load takes one block out of the stretch.
-func (r *routeWalk) load(offset int) {
-	block, count := r.block, len(r.switches)
-	for i := range count {
-		for j, out := range r.rows[i*stretch+offset:][:linearBlock] {
-			block[j*count+i] = out
-		}
-	}
-}
-
 // checkLID returns a switch at which a route fails, or nil.
 func (r *routeWalk) checkLID(offset int, owner destination, home int32, fromAll bool) *Node {
-	count := len(r.switches)
-	entries, earlier := r.block[offset*count:][:count], r.walks
+	const onTrail = -1
+	hops, count := r.hops, len(r.switches)
+	clear(hops)
 	for i := range count {
 		// The manager's switch goes first, so that its whole route is judged strictly.
-		at := int(home) + i
+		at, trail := int(home)+i, r.trail[:0]
 		if at >= count {
 			at -= count
 		}
-		r.walks++
-		for r.visited[at] <= earlier {
-			r.visited[at] = r.walks
-			out, ports := entries[at], r.across[at]
+		for hops[at] == 0 {
+			out, ports := r.rows[at*stretch+offset], r.across[at]
 			if out == mad.NoRoute && i > 0 && !fromAll || int(out) < len(ports) && (ports[out] == owner || ports[out] == unknown) {
+				hops[at] = 1
 				break
 			}
-			if int(out) >= len(ports) || ports[out] < 0 || ports[out] == nowhere || r.visited[ports[out]] == r.walks {
+			hops[at], trail = onTrail, append(trail, at)
+			if int(out) >= len(ports) || ports[out] < 0 || ports[out] == nowhere || hops[ports[out]] == onTrail {
 				return r.switches[at]
 			}
 			at = int(ports[out])
 		}
+		for j, passed := range trail {
+			hops[passed] = hops[at] + int32(len(trail)-j)
+		}
+		r.trail = trail
 	}
 	return nil
+}
+
+// allLeadNearer reports whether each entry for some LIDs leads to its owner, or to a
+// switch with a shorter route to the last LID. Then no route can go astray. That mostly
+// holds for the hosts of one switch, and is much quicker to see.
+func (r *routeWalk) allLeadNearer(offset int, owners []destination) bool {
+	if len(owners) == 0 {
+		return true
+	}
+	hops := r.hops
+	for at, ports := range r.across {
+		own := hops[at]
+		for i, out := range r.rows[at*stretch+offset:][:len(owners)] {
+			if int(out) >= len(ports) {
+				return false
+			}
+			if to := ports[out]; (uint(to) >= uint(len(hops)) || hops[to] >= own) && to != owners[i] {
+				return false
+			}
+		}
+	}
+	return true
 }

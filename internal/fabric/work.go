@@ -74,7 +74,10 @@ type Chore interface{ Do() }
 func (w *Work) Then(c Chore) { w.chores = append(w.chores, c) }
 
 // send adds a packet that is to leave an end port.
-func (w *Work) send(from *port, pkt packet.Packet) { w.queue.Push(flight{from: from, packet: pkt}) }
+func (w *Work) send(from *port, pkt packet.Packet) {
+	f := w.queue.Grow()
+	f.from, f.packet = from, pkt
+}
 
 // A Ticket tells any goroutine whether the packets of a work list are still on
 // their way. They have no bound on their lifetime, as their goroutine may be kept waiting.
@@ -102,11 +105,12 @@ func (w *Work) Run() {
 		if carried%packetsPerTick == 0 {
 			w.now = time.Time{}
 		}
-		f, _ := w.queue.Pop()
-		if f.next != nil {
-			f.next(w)
-		} else if !w.carry(f.from, f.packet) {
-			w.recycle(f.packet)
+		f := w.queue.Front()
+		from, pkt, next := f.from, f.packet, f.next
+		if w.queue.Drop(); next != nil {
+			next(w)
+		} else if !w.carry(from, pkt) {
+			w.recycle(pkt)
 		}
 	}
 	w.now = time.Time{}
