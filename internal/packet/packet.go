@@ -97,7 +97,10 @@ func (h *UD) Append(buf, payload []byte) Packet {
 	if h.ToQP == ib.QP0 && h.FromQP == ib.QP0 {
 		vl = managementVL
 	}
-	route := Route{h.DLID, h.SLID, h.SL, h.Global, h.SGID, h.DGID, h.TrafficClass, h.FlowLabel, h.HopLimit}
+	route := Route{DLID: h.DLID, SLID: h.SLID, SL: h.SL}
+	if h.Global {
+		route = Route{h.DLID, h.SLID, h.SL, true, h.SGID, h.DGID, h.TrafficClass, h.FlowLabel, h.HopLimit}
+	}
 	buf = route.append(buf, vl, bthSize+dethSize, len(payload))
 	buf = append(buf, opUDSend, byte(pad)<<4)
 	buf = be.AppendUint16(buf, uint16(h.PKey))
@@ -109,11 +112,12 @@ func (h *UD) Append(buf, payload []byte) Packet {
 }
 
 // UD returns the packet's headers. One of a reliable connection has no Q_Key or FromQP.
-func (p Packet) UD() UD {
-	be, t, r := binary.BigEndian, p.transport(), p.Route()
-	h := UD{
-		DLID: r.DLID, SLID: r.SLID, SL: r.SL, PKey: p.PKey(), ToQP: p.ToQP(), PSN: be.Uint32(t[8:]) & low24,
-		Global: r.Global, SGID: r.SGID, DGID: r.DGID, TrafficClass: r.TrafficClass, FlowLabel: r.FlowLabel, HopLimit: r.HopLimit,
+func (p Packet) UD() (h UD) {
+	be, t := binary.BigEndian, p.transport()
+	h.DLID, h.SLID, h.SL, h.PKey, h.ToQP, h.PSN = p.DLID(), p.SLID(), p.SL(), p.PKey(), p.ToQP(), be.Uint32(t[8:])&low24
+	if h.Global = p.isGlobal(); h.Global {
+		r := p.Route()
+		h.SGID, h.DGID, h.TrafficClass, h.FlowLabel, h.HopLimit = r.SGID, r.DGID, r.TrafficClass, r.FlowLabel, r.HopLimit
 	}
 	if t[0] == opUDSend {
 		h.QKey, h.FromQP = ib.QKey(be.Uint32(t[12:])), ib.QPN(be.Uint32(t[16:])&low24)
