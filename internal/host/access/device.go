@@ -36,6 +36,8 @@ type Device struct {
 	adapter     *hca.Adapter // nil while asleep
 	qps         map[*QP]struct{}
 	lastQPN     ib.QPN
+	connections map[ib.QPN]*hca.Connection // nil until there is one
+	lastRC      ib.QPN
 	managers    map[uint8]bool // the ports on which a subnet manager runs
 	description *string        // nil if the host has set none
 }
@@ -85,13 +87,16 @@ func (d *Device) rebuild() (*hca.Adapter, error) {
 	for qp := range d.qps {
 		errs = append(errs, qp.build(d.adapter))
 	}
+	for _, c := range d.connections {
+		errs = append(errs, d.adapter.Load(c))
+	}
 	for port := range d.managers {
 		errs = append(errs, d.adapter.SetSM(w, port, true))
 	}
 	if d.description != nil {
 		errs = append(errs, d.adapter.SetDescription(w, *d.description))
 	}
-	d.recorder.Step("%s: %d queue pairs rebuilt", d.name, len(d.qps))
+	d.recorder.Step("%s: %d queue pairs rebuilt", d.name, len(d.qps)+len(d.connections))
 	return d.adapter, errors.Join(errs...)
 }
 

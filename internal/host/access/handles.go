@@ -9,16 +9,18 @@ import (
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host/hca"
+	"github.com/ibex-fabric/ibex/internal/host/rc"
 	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-// A Domain owns one client's queues on a device. Like every handle, once it has
+// A Domain owns one client's queues and memory keys on a device. Like every handle, once it has
 // been closed or its adapter removed, it fails with [mad.ErrClosed] or
 // [mad.ErrRemoved] for good.
 type Domain struct {
 	object life.Object
 	device *Device
+	memory rc.Memory
 }
 
 // OpenDomain opens a domain. holder names the client in reports.
@@ -122,7 +124,7 @@ func (d *Device) addQP(qp *QP, special bool) error {
 	defer d.mu.Unlock()
 	if !special {
 		// Numbers are not reused, so a late packet finds nobody rather than a stranger.
-		if d.lastQPN+1 == ib.MulticastQPN {
+		if d.lastQPN+1 == firstRC {
 			return fmt.Errorf("%s has used up its queue pair numbers", d.name)
 		}
 		d.lastQPN++

@@ -1,7 +1,8 @@
 // Package hca is an adapter as its host drives it: queue pairs that turn
 // messages into packets and back. An [Adapter] lasts from power-on to
 // power-off, and takes all its queue pairs with it. Receive and completion
-// queues are the host's memory, as on hardware, and outlive it.
+// queues, and the contexts of connections, are the host's memory, as on
+// hardware, and outlive it.
 package hca
 
 import (
@@ -14,6 +15,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/internal/packet"
+	"github.com/ibex-fabric/ibex/mad"
 )
 
 // ErrOff is the error of every call on an adapter, or on its queue pairs, once
@@ -32,20 +34,21 @@ type Adapter struct {
 	mu  sync.RWMutex
 	qps map[qpKey]*QP
 	// groups has the queue pairs attached to each. A list is replaced, never changed.
-	groups map[groupKey][]*QP
+	groups      map[groupKey][]*QP
+	connections map[ib.QPN]*Connection // nil until there is one
 }
 
 // A qpKey has a port only for the special queue pairs, which each port has.
 type qpKey struct {
 	number ib.QPN
-	port   uint8
+	port   uint32 // with padding, the key would be hashed field by field
 }
 
 func keyOf(number ib.QPN, port uint8) qpKey {
 	if number > ib.QP1 {
 		port = 0
 	}
-	return qpKey{number, port}
+	return qpKey{number, uint32(port)}
 }
 
 // PowerOn takes charge of a node. If the node was off, its links stay down until Start.
@@ -124,6 +127,14 @@ func (a *Adapter) Receive(w *fabric.Work, arrival fabric.Arrival, pkt packet.Pac
 		return
 	}
 	defer a.gate.Leave()
+	if pkt.IsManagement() {
+		a.receiveSMP(w, arrival, pkt)
+		return
+	}
+	if pkt.IsRC() {
+		a.receiveRC(w, arrival, pkt)
+		return
+	}
 	header := pkt.UD()
 	if header.ToQP == ib.MulticastQPN {
 		a.receiveMulticast(w, arrival, &header, pkt)
@@ -133,7 +144,17 @@ func (a *Adapter) Receive(w *fabric.Work, arrival fabric.Arrival, pkt packet.Pac
 	qp := a.qps[keyOf(header.ToQP, arrival.Port)]
 	a.mu.RUnlock()
 	// VL15 and QP0 carry each other's traffic and nothing else.
-	if qp != nil && qp.cfg.Port == arrival.Port && pkt.IsManagement() == (header.ToQP == ib.QP0) {
+	if qp != nil && qp.cfg.Port == arrival.Port && header.ToQP != ib.QP0 {
 		qp.receive(w, arrival, &header, pkt)
+	}
+}
+
+// receiveSMP has no keys or global header to look at.
+func (a *Adapter) receiveSMP(w *fabric.Work, arrival fabric.Arrival, pkt packet.Packet) {
+	a.mu.RLock()
+	qp := a.qps[keyOf(ib.QP0, arrival.Port)]
+	a.mu.RUnlock()
+	if qp != nil && pkt.ToQP() == ib.QP0 {
+		qp.cfg.Receives.deliver(w, pkt.Payload(), mad.Address{LID: pkt.SLID(), SL: pkt.SL(), PathBits: arrival.PathBits})
 	}
 }
