@@ -74,8 +74,13 @@ func (q *QP) repeatRead(h *packet.RC) {
 	}) {
 		return
 	}
+	// A late copy may find its region closed, which is no fault of a requester that has had its answer.
+	source, ok := q.cfg.Memory.view(Span{h.Key, h.Address, int(h.Length)}, RemoteRead)
+	if !ok {
+		return
+	}
 	in.reads = slices.DeleteFunc(in.reads, func(r read) bool { return distance(h.PSN, r.end()-1) >= 0 })
-	if source, ok := q.remote(h, RemoteRead, "read"); ok && len(in.reads) < int(in.Reads) {
+	if len(in.reads) < int(in.Reads) {
 		in.reads = append(in.reads, read{psnRange: psns, source: source, msn: in.msn, repeat: true})
 	}
 }
@@ -90,10 +95,11 @@ func (q *QP) answer(w *fabric.Work) {
 			return
 		}
 		r := &in.reads[0]
-		if !q.sendResponse(w, r) {
+		sent := q.sendResponse(w, r)
+		if !sent && !r.repeat {
 			in.owe(packet.NAKAccess, r.first+uint32(r.sent))
 			in.reads, in.refusal = nil, fmt.Errorf("%w: a region was closed while it was being read", ErrRemoteAccess)
-		} else if r.sent++; r.sent == r.packets {
+		} else if r.sent++; !sent || r.sent == r.packets {
 			in.reads = slices.Delete(in.reads, 0, 1)
 		}
 	}

@@ -195,3 +195,17 @@ func FuzzDeliver(f *testing.F) {
 		}
 	})
 }
+
+func TestALateCopyOfAReadDoesNotEndTheConnection(t *testing.T) {
+	withPair(t, nil, func(t *testing.T, a, b *end) {
+		region := must(b.memory.Register(pattern(mtu, 1), RemoteRead))
+		a.post(Request{Op: Read, Buffer: Bytes(make([]byte, mtu)), Remote: region.Span()})
+		request := a.take()
+		b.give(request...)
+		exchange(a, b)
+		wantErrors(t, a, nil)
+		region.Close()
+		b.give(request...)
+		wantState(t, b, ReadyToSend, nil)
+	})
+}

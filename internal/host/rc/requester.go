@@ -14,6 +14,9 @@ const (
 	window = 32
 	// ackEvery is how often a long message asks for an acknowledgement.
 	ackEvery = 8
+	// maxCarried is how many messages one work list takes. Without a limit, a busy
+	// poster could keep another's goroutine carrying for ever.
+	maxCarried = 64
 )
 
 // A requester is the half of a queue pair that sends requests. Its sequence
@@ -32,6 +35,7 @@ type requester struct {
 
 	// carrier is the work list that the last packets were put on.
 	carrier fabric.Ticket
+	carried int // the messages that began on it
 
 	// These are zeroed by progress.
 	retries, rnrRetries uint8
@@ -80,13 +84,16 @@ func (q *QP) pump(w *fabric.Work) {
 		if q.state == Error || !q.maySend(r) {
 			return
 		}
+		if !q.board(w, r) {
+			return
+		}
 		if r.Op == Read {
 			q.sendRead(w, r)
 		} else if !q.sendSegment(w, r) {
 			r.err = ErrLocalProtection
 			continue
 		}
-		o.fresh, o.carrier = max(o.fresh, o.next), w.Ticket()
+		o.fresh = max(o.fresh, o.next)
 		if o.next == r.end {
 			o.cursor++
 		}
@@ -94,6 +101,26 @@ func (q *QP) pump(w *fabric.Work) {
 			q.startTimeout(w.Now())
 		}
 	}
+}
+
+// board makes w the carrier of a request's next packet, unless w has had its share.
+// Then, once all is acknowledged, the timer's goroutine takes over.
+func (q *QP) board(w *fabric.Work, r *request) bool {
+	o := &q.out
+	if o.carrier != w.Ticket() {
+		o.carrier, o.carried = w.Ticket(), 0
+	}
+	if r.first < o.fresh {
+		return true
+	}
+	if o.carried < maxCarried {
+		o.carried++
+		return true
+	}
+	if o.acked == o.next {
+		q.arm(w.Now(), w.Now())
+	}
+	return false
 }
 
 func (q *QP) maySend(r *request) bool {

@@ -53,7 +53,7 @@ func (q *QP) takeRequest(w *fabric.Work, h *packet.RC, payload []byte) {
 		q.counters.Duplicates++
 		q.repeatRead(h)
 	default:
-		if q.counters.Duplicates++; h.AckRequest || h.Op.IsLast() {
+		if q.counters.Duplicates++; !in.owed && (h.AckRequest || h.Op.IsLast()) {
 			in.owe(packet.ACK, in.PSN-1)
 		}
 	}

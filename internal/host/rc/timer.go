@@ -42,7 +42,7 @@ func (q *QP) planEarly(now time.Time) {
 			o.earlyDue = early
 		}
 	}
-	q.arm(now)
+	q.arm(o.earlyDue, now)
 }
 
 // rest waits as an RNR NAK says, if the count of such retries allows it.
@@ -61,12 +61,11 @@ func (q *QP) rest(now time.Time, code uint8) {
 	q.rewind()
 	o.resting, o.retries, o.due = true, 0, now.Add(rnrDelay(code))
 	o.earlyDue = o.due
-	q.arm(now)
+	q.arm(o.earlyDue, now)
 }
 
 // arm only ever moves the timer to an earlier time, so that most packets never touch it.
-func (q *QP) arm(now time.Time) {
-	at := q.out.earlyDue
+func (q *QP) arm(at, now time.Time) {
 	if !q.armed.IsZero() && !at.Before(q.armed) {
 		return
 	}
@@ -89,15 +88,15 @@ func (q *QP) onTimer() {
 		q.armed = time.Time{}
 		if !q.out.due.IsZero() {
 			q.expire(w.Now())
-			q.pump(w)
 		}
+		q.pump(w)
 	})
 }
 
 func (q *QP) expire(now time.Time) {
 	switch o := &q.out; {
 	case now.Before(o.earlyDue):
-		q.arm(now)
+		q.arm(o.earlyDue, now)
 	case o.resting:
 		o.resting, o.due = false, time.Time{}
 	case o.carrier.Travelling():

@@ -248,3 +248,20 @@ func TestDrainingFinishesWhatHasBegun(t *testing.T) {
 		wantErrors(t, a, nil)
 	})
 }
+
+func TestOneGoroutineCarriesOnlyItsShare(t *testing.T) {
+	withPair(t, nil, func(t *testing.T, a, b *end) {
+		w := fabric.NewWork()
+		for range maxCarried {
+			ok(a.Post(w, Request{Op: Write, Unsignaled: true}))
+			exchange(a, b)
+		}
+		ok(a.Post(w, Request{Op: Write}))
+		synctest.Wait()
+		// Had w taken the last one, its loss would go unmended while w has yet to run.
+		wantPackets(t, a.take(), "a@3e")
+		pass(timeout)
+		wantPackets(t, a.take(), "a@3e")
+		w.Run()
+	})
+}
