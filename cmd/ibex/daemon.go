@@ -31,6 +31,7 @@ type clusterFlags struct {
 	grace     time.Duration
 	levels    logs.Levels
 	ibsim     simserver.Config
+	http      httpFlags
 	capture   string
 }
 
@@ -47,6 +48,7 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 	flags.DurationVar(&f.grace, "grace", host.DefaultGrace, "how long an orderly removal waits for clients")
 	flags.StringVar(&f.ibsim.Name, "ibsim", "", "also serve programs under libumad2sim that have `NAME` in "+ibsim.NameVariable)
 	flags.StringVar(&f.capture, "capture", "", "write every packet to the pcap `FILE`, from the first on")
+	f.http.register(flags)
 	flags.Var(&f.levels, "log-level", "debug, info, warn or error, for all or by layer (fabric, host, sm, attach, control), as in warn,sm=debug")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if f.capture == "-" {
@@ -58,7 +60,7 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 		if f.manager == "none" && f.settings.given() {
 			return errors.New("-F, -P and -R are for the built-in manager, which --sm none leaves out")
 		}
-		return nil
+		return f.http.check()
 	}
 }
 
@@ -81,6 +83,11 @@ func (f *clusterFlags) start(socket string, load func() (*topology.Topology, err
 	}
 	// Nearly all that a start allocates stays in use, so collecting it is a waste.
 	usualGC := debug.SetGCPercent(400)
+	tcp, err := f.http.listen()
+	if err != nil {
+		listener.Close()
+		return daemon{}, err
+	}
 	log := f.levels.Logger(os.Stderr)
 	cfg := cluster.Config{
 		NoManager: f.manager == "none", ManagerOn: f.managerOn, Boot: int(f.boot), Disabled: f.disabled, NoIPoIB: f.noIPoIB, Log: log,
@@ -107,9 +114,11 @@ func (f *clusterFlags) start(socket string, load func() (*topology.Topology, err
 	}
 	if err != nil {
 		listener.Close()
+		tcp.Close()
 		return daemon{}, err
 	}
-	return daemon{control.Serve(listener, c, log, control.WithIbsim(sim)), c, usualGC}, nil
+	announceMap(tcp)
+	return daemon{control.Serve(listener, c, log, control.WithIbsim(sim), control.WithHTTP(tcp)), c, usualGC}, nil
 }
 
 type managerFlag string
