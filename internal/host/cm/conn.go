@@ -186,6 +186,9 @@ func (c *Conn) enter(next state) {
 		forget(m.conns, c.localID, c)
 		forget(m.byLocalQP, c.localQP, c)
 		forget(m.byRemoteID, onAdapter[commID]{c.adapter, c.remoteID}, c)
+		if len(m.conns) == 0 {
+			m.newTables()
+		}
 	}
 }
 

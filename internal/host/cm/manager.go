@@ -95,13 +95,19 @@ func newManager(port mad.Port) (*Manager, error) {
 		p.KeepTransactionIDs()
 	}
 	agent, err := port.Register(mad.Agent{Class: mad.ClassCM, Version: classVersion, Methods: []mad.Method{mad.MethodSend}})
-	return &Manager{
-		port: port, agent: agent, adapter: self.NodeGUID, wake: func() {},
-		listeners: map[ServiceID]*Listener{}, conns: map[commID]*Conn{}, byLocalQP: map[ib.QPN]*Conn{},
-		byRemoteID: map[onAdapter[commID]]*Conn{}, byRemoteQP: map[onAdapter[ib.QPN]]*Conn{},
+	m := &Manager{
+		port: port, agent: agent, adapter: self.NodeGUID, wake: func() {}, listeners: map[ServiceID]*Listener{},
 		// A manager that starts again must not repeat the ids that peers remember.
 		lastID: commID(rand.Uint32()),
-	}, err
+	}
+	m.newTables()
+	return m, err
+}
+
+// newTables also gives back what a burst of connections took, as maps never shrink.
+func (m *Manager) newTables() {
+	m.conns, m.byLocalQP = map[commID]*Conn{}, map[ib.QPN]*Conn{}
+	m.byRemoteID, m.byRemoteQP = map[onAdapter[commID]]*Conn{}, map[onAdapter[ib.QPN]]*Conn{}
 }
 
 // Close ends every connection, tells each peer once, and returns when the last
