@@ -37,9 +37,10 @@ type requester struct {
 	carrier fabric.Ticket
 	carried int // the messages that began on it
 
-	// These are zeroed by progress.
-	retries, rnrRetries uint8
-	mending             bool // a gap in the responses has been answered
+	// These are zeroed by progress. Gaps are counted apart from timeouts, or the
+	// first word from a peer that is back just in time could end the connection.
+	timeouts, gaps, rnrRetries uint8
+	mending                    bool // a gap in the responses has been answered
 
 	resting  bool // after an RNR NAK, until due
 	due      time.Time
@@ -192,14 +193,13 @@ func (q *QP) rewind() {
 	q.counters.Resends++
 }
 
-// retry rewinds, if the count of retries allows it.
-func (q *QP) retry(now time.Time) {
-	o := &q.out
-	if o.retries == o.Retries {
-		q.failAt(o.acked, ErrRetries)
+// retry rewinds, if a count of retries allows it.
+func (q *QP) retry(now time.Time, count *uint8) {
+	if *count == q.out.Retries {
+		q.failAt(q.out.acked, ErrRetries)
 		return
 	}
-	o.retries++
+	*count++
 	q.rewind()
 	q.startTimeout(now)
 }

@@ -34,7 +34,7 @@ func (q *QP) takeResponse(w *fabric.Work, h *packet.RC, payload []byte) {
 		}
 	case h.Syndrome == packet.NAKSequence:
 		if q.acknowledge(w, psn); !o.resting {
-			q.retry(w.Now())
+			q.retry(w.Now(), &o.gaps)
 		}
 	case fatal[h.Syndrome] != nil: // any other is reserved, and dropped
 		q.acknowledge(w, psn)
@@ -65,7 +65,7 @@ func (q *QP) acknowledge(w *fabric.Work, end int64) bool {
 func (q *QP) mend(w *fabric.Work) {
 	if o := &q.out; !o.mending && !o.resting {
 		o.mending = true
-		q.retry(w.Now())
+		q.retry(w.Now(), &o.gaps)
 	}
 }
 
@@ -89,7 +89,7 @@ func (q *QP) takeReadResponse(w *fabric.Work, h *packet.RC, payload []byte) {
 func (q *QP) advance(w *fabric.Work, acked int64) {
 	o := &q.out
 	o.acked, o.next = acked, max(o.next, acked)
-	o.retries, o.rnrRetries, o.mending, o.resting, o.pause = 0, 0, false, false, 0
+	o.timeouts, o.gaps, o.rnrRetries, o.mending, o.resting, o.pause = 0, 0, 0, false, false, 0
 	if o.due = (time.Time{}); acked < o.next {
 		q.startTimeout(w.Now())
 	}

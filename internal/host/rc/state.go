@@ -97,8 +97,8 @@ type Outbound struct {
 	// Timeout is how long a request waits for its response: 4.096 µs times 2 to
 	// it, or with 0 for ever.
 	Timeout uint8
-	// Retries is how many tries may follow the first, after a timeout or a NAK for
-	// a gap, and RNRRetries after an RNR NAK, where 7 is no limit. Progress renews both.
+	// Retries is how many tries may follow the first, after timeouts and again after
+	// gaps, and RNRRetries after RNR NAKs, where 7 is no limit. Progress renews them.
 	Retries, RNRRetries uint8
 	// Early, if set, adds tries that are not counted: after this long, and then at
 	// doubling intervals. A loss then costs little even where the timeout is long.

@@ -59,7 +59,7 @@ func (q *QP) rest(now time.Time, code uint8) {
 		o.rnrRetries++
 	}
 	q.rewind()
-	o.resting, o.retries, o.due = true, 0, now.Add(rnrDelay(code))
+	o.resting, o.timeouts, o.gaps, o.due = true, 0, 0, now.Add(rnrDelay(code))
 	o.earlyDue = o.due
 	q.arm(o.earlyDue, now)
 }
@@ -109,6 +109,6 @@ func (q *QP) expire(now time.Time) {
 		q.planEarly(now)
 	default:
 		q.counters.Timeouts++
-		q.retry(now)
+		q.retry(now, &o.timeouts)
 	}
 }

@@ -128,6 +128,17 @@ func TestRetriesRunOutAndTheRestIsFlushed(t *testing.T) {
 	})
 }
 
+func TestAPeerThatIsBackForTheLastTryMayReportAGap(t *testing.T) {
+	withPair(t, nil, func(t *testing.T, a, b *end) {
+		a.post(Request{Op: Write})
+		pass(7 * timeout)
+		a.take()
+		a.post(Request{Op: Write})
+		exchange(a, b)
+		wantErrors(t, a, nil, nil)
+	})
+}
+
 func TestEarlyTriesLeaveTheBudgetWhole(t *testing.T) {
 	withPair(t, func(s *settings) { s.out.Early = time.Millisecond }, func(t *testing.T, a, _ *end) {
 		a.post(Request{})
