@@ -44,7 +44,7 @@ func (c *Cluster) MoveHost(name string, to ...string) error { return c.inner.Mov
 func (c *Cluster) MoveSwitch(name string, to ...string) error { return c.inner.MoveSwitch(name, to) }
 
 // RemoveHost shuts a host down, and takes it away for good with its cables. Later
-// requests to its [Host] fail with [ErrClosed].
+// requests to its [Host] fail with [ErrUnknownName].
 func (c *Cluster) RemoveHost(name string) error { return c.inner.RemoveHost(name) }
 
 // RemoveSwitch cuts a switch's power, and takes it away for good with its cables.

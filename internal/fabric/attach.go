@@ -134,7 +134,7 @@ func (a *Attachment) Send(w *Work, number uint8, pkt packet.Packet) error {
 		return err
 	}
 	a.node.mu.Unlock()
-	if s := mad.SMP(pkt.Payload()); isDirected(pkt) && !packet.StartsByLID(s) && !s.Returning() && s.HopPointer() == 0 {
+	if s := directedSMP(pkt); s != nil && !packet.StartsByLID(s) && !s.Returning() && s.HopPointer() == 0 {
 		switch {
 		case s.HopCount() > mad.MaxHops || s.HopCount() > 0 && !p.mayDirect(s.InitialPath()[1], true):
 			w.recycle(pkt)

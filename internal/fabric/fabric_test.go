@@ -18,7 +18,7 @@ import (
 // A bench is the line a - left - right - b, with a driver on a that the test
 // plays manager through.
 type bench struct {
-	*testing.T
+	testing.TB
 	fabric   *fabric.Fabric
 	nodes    map[string]*fabric.Node
 	driver   *fabric.Attachment
@@ -32,7 +32,7 @@ var (
 	benchEndPorts = []mad.Route{toA, toLeft, toRight, toB} // which get LIDs 1 to 4
 )
 
-func newBench(t *testing.T, trunk ib.Link) *bench {
+func newBench(t testing.TB, trunk ib.Link) *bench {
 	const text = `
 Hca 1 "a"
 [1] "left"[1]
@@ -55,7 +55,7 @@ Hca 1 "b"
 		t.Fatal(err)
 	}
 	plan.Nodes[1].Ports[2].Link, plan.Nodes[2].Ports[2].Link = trunk, trunk
-	b := &bench{T: t, fabric: fabric.New(plan, fabric.Config{}), nodes: map[string]*fabric.Node{}}
+	b := &bench{TB: t, fabric: fabric.New(plan, fabric.Config{}), nodes: map[string]*fabric.Node{}}
 	t.Cleanup(b.fabric.Close)
 	for _, n := range plan.Nodes {
 		b.nodes[n.ID] = b.fabric.Node(n)

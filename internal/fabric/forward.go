@@ -13,33 +13,39 @@ const maxHops = 255
 type journey struct {
 	work       *Work
 	packet     packet.Packet
+	directed   mad.SMP // nil unless it is on a directed route
 	taps       *[]*Tap
 	words      uint64
-	sl         uint8
 	management bool
-	directed   bool
 	multicast  bool
 	unusual    bool // a port has more to do than add it to a flow
 	hasLeft    bool // it has been in a cable; kept only for taps
 }
 
-func isDirected(pkt packet.Packet) bool {
-	return pkt.IsManagement() && mad.Datagram(pkt.Payload()).Class() == mad.ClassSubnetDirected
+// directedSMP returns the payload of a packet that is on a directed route, or nil.
+func directedSMP(pkt packet.Packet) mad.SMP {
+	if !pkt.IsManagement() {
+		return nil
+	}
+	if s := pkt.Payload(); mad.Datagram(s).Class() == mad.ClassSubnetDirected {
+		return s
+	}
+	return nil
 }
 
 // carry takes a packet from an end port to wherever it ends. It reports whether
 // the buffer went on to hold a reply.
 func (w *Work) carry(from *port, pkt packet.Packet) (reused bool) {
-	j := journey{
-		work: w, packet: pkt, taps: from.node.fabric.taps.Load(), words: wordsOf(pkt), sl: pkt.SL(),
-		management: pkt.IsManagement(), directed: isDirected(pkt),
-	}
-	j.multicast = !j.management && pkt.DLID().IsMulticast()
-	j.unusual = j.multicast || j.sl != 0 || j.taps != nil
-	if j.multicast {
+	var j journey // a literal would be built elsewhere and copied, which costs as much as a hop
+	j.work, j.packet, j.taps, j.words = w, pkt, from.node.fabric.taps.Load(), wordsOf(pkt)
+	if j.management = pkt.IsManagement(); j.management {
+		j.directed = directedSMP(pkt)
+	} else if pkt.DLID().IsMulticast() {
+		j.multicast, j.unusual = true, true
 		w.flood(&j, from)
 		return false
 	}
+	j.unusual = pkt.SL() != 0 || j.taps != nil
 	at := from
 	at.node.mu.Lock()
 	next, arrived := j.start(at)
@@ -64,7 +70,7 @@ func (j *journey) start(from *port) (next *port, arrived bool) {
 	switch {
 	case from.node.power == off:
 		return nil, false
-	case j.directed && !packet.StartsByLID(j.packet.Payload()):
+	case j.directed != nil && !packet.StartsByLID(j.directed):
 		return j.direct(from, true)
 	case !j.management && from.info.State != ib.PortActive:
 		return nil, false
@@ -92,7 +98,7 @@ func (j *journey) pass(in *port) (next *port, arrived bool) {
 
 // reachedLID handles a packet at the node that its local route header names.
 func (j *journey) reachedLID(in *port) (next *port, arrived bool) {
-	if j.directed {
+	if j.directed != nil {
 		return j.direct(in, false)
 	}
 	return nil, true
@@ -116,7 +122,7 @@ func (j *journey) lookUp(in *port) (next *port, arrived bool) {
 // direct takes one step of a directed route. Only a switch passes an SMP on.
 func (j *journey) direct(in *port, starting bool) (next *port, arrived bool) {
 	n := in.node
-	step := packet.Advance(j.packet.Payload(), in.number)
+	step := packet.Advance(j.directed, in.number)
 	switch {
 	case step.Action == packet.Consume:
 		return nil, true
@@ -193,7 +199,7 @@ func (w *Work) deliver(in *port, pkt packet.Packet) (reused bool) {
 	end.node.mu.Lock()
 	attached := end.node.attached
 	arrival, ok := end.admit(w, pkt)
-	if ok && isForPMA(pkt) {
+	if ok && pkt.ToQP() == ib.QP1 && isForPMA(pkt) {
 		in.measure(w, arrival, pkt)
 		ok = false
 	}

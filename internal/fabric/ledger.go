@@ -50,11 +50,11 @@ func (p *port) count(counters ...Counter) {
 	}
 }
 
-// cross counts a packet at a port, and shows it to captures.
+// cross counts a packet at a port, and shows it to captures. It is just small
+// enough to be inlined.
 func (j *journey) cross(p *port, direction int) {
-	f := &p.flows[direction&1]
-	f.words += j.words
-	f.packets++
+	p.flows[direction].words += j.words
+	p.flows[direction].packets++
 	if j.unusual {
 		j.crossUnusually(p, direction)
 	}
@@ -64,8 +64,8 @@ func (j *journey) crossUnusually(p *port, direction int) {
 	if j.multicast {
 		p.count(MulticastXmitPackets + Counter(direction))
 	}
-	if j.sl != 0 {
-		p.entry(xmitDataSL + Counter(direction*serviceLevels) + Counter(j.sl)).events += j.words
+	if sl := j.packet.SL(); sl != 0 {
+		p.entry(xmitDataSL + Counter(direction*serviceLevels) + Counter(sl)).events += j.words
 	}
 	if j.taps != nil {
 		j.show(p, direction)

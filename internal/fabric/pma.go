@@ -9,10 +9,10 @@ import (
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-// isForPMA reports whether a packet is a request for the performance agent. Other
+// isForPMA reports whether a packet to QP1 is a request for the performance agent. Other
 // datagrams of its class are the driver's, as on Linux.
 func isForPMA(pkt packet.Packet) bool {
-	if pkt.ToQP() != ib.QP1 || pkt.IsManagement() || pkt.IsRC() || pkt.DLID().IsMulticast() {
+	if pkt.IsManagement() || pkt.IsRC() || pkt.DLID().IsMulticast() {
 		return false
 	}
 	d := mad.Datagram(pkt.Payload())
