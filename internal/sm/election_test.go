@@ -1,11 +1,9 @@
 package sm_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -15,7 +13,6 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
-	"github.com/ibex-fabric/ibex/internal/event"
 	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/internal/smtest"
 	"github.com/ibex-fabric/ibex/mad"
@@ -133,42 +130,11 @@ func TestAStandbyBearsAFewLostPolls(t *testing.T) {
 	})
 }
 
-// rejoinWhenTold has the first port of each host join the broadcast group as IPoIB
-// does: when it becomes Active, and when its manager says so.
-func rejoinWhenTold(t *testing.T, rig *smtest.Rig) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var group sync.WaitGroup
-	for _, h := range rig.Topology.Hosts() {
-		client := rig.Client(h.Name)
-		events := smtest.Must(rig.Host(h.Name))(t).Subscribe("member")
-		member := mad.MCMemberRecord{
-			MGID:    smtest.Must(ib.ParseGID("ff12:401b:ffff::ffff:ffff"))(t),
-			PortGID: ib.MakeGID(ib.DefaultPrefix, h.Adapters[0].Node.Ports[1].GUID), JoinState: 1,
-		}
-		group.Go(func() {
-			defer events.Close()
-			for e, err := events.Next(ctx); err == nil; e, err = events.Next(ctx) {
-				told := e.Device == h.Adapters[0].Device && (e.Kind == event.PortActive || e.Kind == event.ClientReregister)
-				for told && ctx.Err() == nil {
-					const mask = mad.MCMemberRecordMGID | mad.MCMemberRecordPortGID | mad.MCMemberRecordJoinState
-					if told = client.Administer(ctx, mad.MethodSet, new(member), mask) != nil; told {
-						time.Sleep(100 * time.Millisecond)
-					}
-				}
-			}
-		})
-	}
-	t.Cleanup(func() {
-		cancel()
-		group.Wait()
-	})
-}
-
 func TestTwoMastersMergeThoughTheHandoverIsLost(t *testing.T) {
 	for _, lost := range []string{"nothing", "request", "response", "every request"} {
 		for _, startsCut := range []bool{false, true} { // if so, both halves have the same LIDs
 			t.Run(fmt.Sprint(lost, " ", startsCut), func(t *testing.T) {
-				onCluster(t, "", func(t *testing.T, rig *smtest.Rig) { checkMerge(t, rig, lost, startsCut) })
+				synctest.Test(t, func(t *testing.T) { checkMerge(t, smtest.StartWithIPoIB(t, smtest.Load(t, "")), lost, startsCut) })
 			})
 		}
 	}
@@ -181,7 +147,6 @@ func checkMerge(t *testing.T, rig *smtest.Rig, lost string, startsCut bool) {
 			smtest.Check(t, rig.SetLink(cable, !cut))
 		}
 	}
-	rejoinWhenTold(t, rig)
 	setCut(startsCut)
 	better, lesser := contend(rig, "leaf1", sm.Config{Priority: 2}), contend(rig, "leaf3", sm.Config{Priority: 1})
 	time.Sleep(takeover)
@@ -206,7 +171,8 @@ func checkMerge(t *testing.T, rig *smtest.Rig, lost string, startsCut bool) {
 	trusted := rig.Client("node1")
 	trusted.SMKey = 1
 	members := smtest.Must(mad.Query(t.Context(), trusted, mad.MCMemberRecord{}, 0))(t)
-	if len(members) != 8 || handovers.Load() == 0 {
+	const ports, groupsOfEach = 16, 3
+	if len(members) != ports*groupsOfEach || handovers.Load() == 0 {
 		t.Errorf("%d members after %d handovers", len(members), handovers.Load())
 	}
 }

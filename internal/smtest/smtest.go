@@ -56,10 +56,21 @@ type Rig struct {
 	t        testing.TB
 }
 
-// Start builds a cluster.
+// Start builds a cluster whose hosts send nothing of their own accord.
 func Start(t testing.TB, topo *topology.Topology) *Rig {
 	t.Helper()
-	c := Must(cluster.Start(topo, cluster.Config{NoManager: true}))(t)
+	return start(t, topo, cluster.Config{NoManager: true, NoIPoIB: true})
+}
+
+// StartWithIPoIB builds a cluster whose hosts all run, and join their groups.
+func StartWithIPoIB(t testing.TB, topo *topology.Topology) *Rig {
+	t.Helper()
+	return start(t, topo, cluster.Config{NoManager: true, Boot: len(topo.Nodes)})
+}
+
+func start(t testing.TB, topo *topology.Topology, cfg cluster.Config) *Rig {
+	t.Helper()
+	c := Must(cluster.Start(topo, cfg))(t)
 	t.Cleanup(c.Close)
 	return &Rig{Cluster: c, Topology: topo, t: t}
 }
