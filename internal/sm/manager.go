@@ -60,7 +60,7 @@ type Manager struct {
 	mkeys        []uint64  // the configured one, then those that ports may still have
 	leaseRunning bool      // some port has refused a key, and will open up unless it is shown the right one
 	unsaved      bool      // the store failed last time
-	lastAlarm    time.Time // of the last violation of a key that was logged
+	lastAlarm    time.Time // of the last trap that was logged
 }
 
 // Start takes over a port, and begins the first sweep without waiting for it.

@@ -102,6 +102,8 @@ func (m *Manager) noteTrap(d mad.Datagram) {
 	switch {
 	case notice.Trap >= mad.TrapBadMKey && notice.Trap <= mad.TrapBadQKey:
 		m.noteViolation(&notice)
+	case notice.Trap == mad.TrapLinkIntegrity || notice.Trap == mad.TrapBufferOverrun:
+		m.noteErrors(&notice)
 	case notice.Trap != mad.TrapLinkChange && notice.Trap != mad.TrapLocalChange:
 	case notice.Trap == mad.TrapLinkChange && !m.verifying && m.canMend():
 		m.suspect(notice.IssuerLID, linkChange)
@@ -114,13 +116,28 @@ func (m *Manager) noteTrap(d mad.Datagram) {
 	}
 }
 
-// noteViolation logs one a second at most, since any host can cause them at will.
+// mayAlarm allows one line a second in the log, since any host or cable can cause traps at will.
+func (m *Manager) mayAlarm() bool {
+	if time.Since(m.lastAlarm) < time.Second {
+		return false
+	}
+	m.lastAlarm = time.Now()
+	return true
+}
+
 func (m *Manager) noteViolation(notice *mad.Notice) {
 	m.leaseRunning = m.leaseRunning || notice.Trap == mad.TrapBadMKey && m.cfg.MKeyLease != 0
-	if time.Since(m.lastAlarm) >= time.Second {
-		m.lastAlarm = time.Now()
+	if m.mayAlarm() {
 		key := [...]string{"M_Key", "P_Key", "Q_Key"}[notice.Trap-mad.TrapBadMKey]
 		m.cfg.Log.Warn("a port refused a packet with a wrong key", "key", key, "lid", notice.IssuerLID)
+	}
+}
+
+func (m *Manager) noteErrors(notice *mad.Notice) {
+	var at mad.ThresholdDetails
+	if at.Decode(notice.Details[:]); m.mayAlarm() {
+		kind := [...]string{"link integrity", "buffer overrun"}[notice.Trap-mad.TrapLinkIntegrity]
+		m.cfg.Log.Warn("a port's errors have passed their threshold", "errors", kind, "lid", at.LID, "port", at.Port)
 	}
 }
 
