@@ -164,10 +164,6 @@ func (s *Subnet) narrow(path *Path, p *walk.Port) {
 	path.Rate = least(path.Rate, p.Link.Rate())
 }
 
-// least ignores zero, which is what a port that does not say reports.
-func least[T ib.MTU | ib.Rate](a, b T) T {
-	if a == 0 || b != 0 && b < a {
-		return b
-	}
-	return a
-}
+// least ignores zero, which is what a port that does not say reports. With no
+// branch, the reads of a route's ports from memory can overlap.
+func least[T ib.MTU | ib.Rate](a, b T) T { return min(a-1, b-1) + 1 }
