@@ -87,8 +87,12 @@ func (r results) add(w *work, name string, m measurement) {
 	r[w][i].runs = append(r[w][i].runs, m)
 }
 
-// fastestPeer returns the peer at its best settings.
+// fastestPeer returns the peer at its best settings. The target for discovery is set
+// against ibnetdiscover as it comes: with many SMPs in flight, only ibsim sets the pace.
 func (r results) fastestPeer(w *work) *contender {
+	if w == discovery {
+		return r[w][1]
+	}
 	return slices.MinFunc(r[w][1:], func(a, b *contender) int { return cmp.Compare(a.median().took, b.median().took) })
 }
 
@@ -99,28 +103,29 @@ func (r results) print(out io.Writer, chosen []*work) error {
 		if len(r[w]) < 2 || !slices.Contains(chosen, w) {
 			continue
 		}
-		fmt.Fprintf(table, "%s\n\tSECONDS\tCPU\tMB\tSMPS\tRUNS\n", w.title)
+		fmt.Fprintf(table, "%s\n\tSECONDS\t/ OURS\tCPU\tMB\tSMPS\tRUNS\n", w.title)
+		ours, peer := r[w][0].median(), r.fastestPeer(w)
 		for _, c := range r[w] {
 			m := c.median()
-			fmt.Fprintf(table, "  %s\t%.3f\t%s\t%s\t%s\t%d\n", c.name, m.took.Seconds(),
+			fmt.Fprintf(table, "  %s\t%.3f\t%.2f\t%s\t%s\t%s\t%d\n", c.name, m.took.Seconds(), float64(m.took)/float64(ours.took),
 				counted("%.2f", m.cpu.Seconds()), counted("%.0f", float64(m.memory)/1e6), counted("%.0f", float64(m.smps)), len(c.runs))
 		}
-		ours, peer := r[w][0].median(), r.fastestPeer(w).median()
-		judge(table, "time", float64(peer.took)/float64(ours.took), w.time)
-		judge(table, "memory", float64(peer.memory)/float64(ours.memory), w.memory)
-		judge(table, "SMPs", float64(peer.smps)/float64(ours.smps), w.smps)
+		theirs := peer.median()
+		judge(table, peer.name, "time", float64(theirs.took)/float64(ours.took), w.time)
+		judge(table, peer.name, "memory", float64(theirs.memory)/float64(ours.memory), w.memory)
+		judge(table, peer.name, "SMPs", float64(theirs.smps)/float64(ours.smps), w.smps)
 		fmt.Fprintln(table)
 	}
 	return table.Flush()
 }
 
-func judge(out io.Writer, what string, ratio, target float64) {
+func judge(out io.Writer, peer, what string, ratio, target float64) {
 	verdict := "MISSED"
 	if ratio >= target {
 		verdict = "met"
 	}
 	if target > 0 {
-		fmt.Fprintf(out, "  => the fastest peer's %s is %.2f times ours; the target of %v is %s\n", what, ratio, target, verdict)
+		fmt.Fprintf(out, "  => %s takes %.2f times our %s; the target of %v is %s\n", peer, ratio, what, target, verdict)
 	}
 }
 

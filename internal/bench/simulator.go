@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/ibex-fabric/ibex/internal/ibsim"
 	"github.com/ibex-fabric/ibex/mad"
@@ -40,11 +41,27 @@ func (b *bench) simulate(t *tree, ours bool) (*simulator, error) {
 	if s.process, err = s.run(args...); err != nil {
 		return nil, err
 	}
-	if s.loaded, err = s.until(ready); err != nil {
+	if s.loaded, err = s.until(ready); err == nil {
+		err = s.awaitSockets()
+	}
+	if err != nil {
 		s.kill()
 		return nil, err
 	}
 	return s, nil
+}
+
+// awaitSockets is needed as ibsim makes them after it has said that it is ready.
+// A client that came too early would fail, or under libumad2sim wait for 2 s.
+func (s *simulator) awaitSockets() error {
+	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		port, err := s.dial()
+		if err == nil {
+			return port.Close()
+		} else if time.Since(began) > 10*time.Second {
+			return err
+		}
+	}
 }
 
 func (s *simulator) run(args ...string) (*process, error) {
