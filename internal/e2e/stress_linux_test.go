@@ -17,7 +17,8 @@ func TestStressReportsOnTheUsersProgram(t *testing.T) {
 		{"sound", `trap 'echo stopping; exit 0' TERM; while :; do ibstat -l | wc -l; sleep 0.01; done`, 0, []string{"0 0", "2 2", "stopping"}},
 		{"crashing", untilRemoval + `kill -SEGV $$`, 1, []string{"the program crashed: signal 11", "node2: shutdown"}},
 		{"giving up", untilRemoval + `exit 255`, 1, []string{"the program exited with status 255", "node2: shutdown"}},
-		{"a manager", `cd "$DIR"; OSM_TMP_DIR=. OSM_CACHE_DIR=. exec opensm -F /dev/null -f /dev/null`, 0, []string{"STANDBY"}},
+		// Without -D 0 OpenSM may hang in its own exit: see TestOpenSMCarriesOnAcrossSleepButNotRemoval.
+		{"a manager", `cd "$DIR"; OSM_TMP_DIR=. OSM_CACHE_DIR=. exec opensm -D 0 -F /dev/null -f /dev/null`, 0, []string{"STANDBY"}},
 		{"stubborn", `trap '' TERM; while :; do sleep 1; done`, 1, []string{"would not stop", "stop the program"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
