@@ -69,6 +69,12 @@ var bugs = []bug{
 		insert:    `if p.object.Holder() == "racing client" { <-p.wake; continue }`,
 		scenarios: []string{"close-race"}, cause: "hung",
 	},
+	{
+		name: "a refused join is not undone", file: "../host/ipoib/machine.go",
+		before:    "defer a.closeTable()",
+		insert:    "defer func() { if !a.wasUp { _ = a.table.open(a.endpoint()) } }()",
+		scenarios: []string{"link-width", "mixed"}, cause: "own endpoint is in its table already",
+	},
 }
 
 // buildWithBugs builds ibex with every bug, each of which wakes only when the

@@ -43,10 +43,11 @@ type client struct {
 	notices  *event.Subscription // nil if it is deaf
 	requests *requester
 	stream   *datagrams
+	packets  *packets // nil on the peer
 
 	running sync.WaitGroup
 	stop    context.CancelFunc
-	errs    [2]error
+	errs    []error // one for each kind of I/O
 }
 
 func clientName(m manners, h *host.Host, device string) string {
@@ -62,6 +63,9 @@ func (r *rig) newClient(h *host.Host, device string, m manners, e exposure) (*cl
 	if c.requests, err = newRequester(r, h, device, c.name); err == nil {
 		c.stream, err = newDatagrams(r.peer, h, device, c.name, c.requests.self.LID)
 	}
+	if err == nil && h != r.peer.Host {
+		c.packets, err = newPackets(r, h, device)
+	}
 	if err != nil {
 		c.close()
 		return nil, fmt.Errorf("%s: %w", c.name, err)
@@ -73,25 +77,37 @@ func (r *rig) newClient(h *host.Host, device string, m manners, e exposure) (*cl
 func (c *client) start(done *atomic.Int64) {
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
-	// Datagrams never wait, so the requests set their pace, or they would take all the time.
-	pace := make(chan struct{}, 1)
+	exchanges := []func(exposure) error{c.stream.exchange}
+	if c.packets != nil {
+		exchanges = append(exchanges, c.packets.exchange)
+	}
+	c.errs = make([]error, 1+len(exchanges))
+	// The others seldom wait, so the requests set their pace, or they would take all the time.
+	paces := make([]chan struct{}, len(exchanges))
+	for i, exchange := range exchanges {
+		paces[i] = make(chan struct{}, 1)
+		c.running.Go(func() {
+			for range paces[i] {
+				if c.errs[1+i] = exchange(c.exposure); c.errs[1+i] != nil {
+					return
+				}
+			}
+		})
+	}
 	c.running.Go(func() {
-		defer close(pace)
+		for _, pace := range paces {
+			defer close(pace)
+		}
 		for ctx.Err() == nil && c.errs[0] == nil {
-			fifo.Signal(pace)
+			for _, pace := range paces {
+				fifo.Signal(pace)
+			}
 			c.errs[0] = c.requests.advance(c.exposure)
 			done.Add(1)
 			runtime.Gosched() // a response may always be waiting, and others must have their turn
 		}
 		if c.errs[0] == nil {
 			c.errs[0] = c.requests.drain(c.exposure)
-		}
-	})
-	c.running.Go(func() {
-		for range pace {
-			if c.errs[1] = c.stream.exchange(c.exposure); c.errs[1] != nil {
-				return
-			}
 		}
 	})
 	if c.manners == polite {
@@ -133,6 +149,9 @@ func (c *client) probe(endPorts int) error {
 	if err == nil {
 		err = c.stream.exchange(untouched)
 	}
+	if err == nil && c.packets != nil {
+		err = c.packets.probe()
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.name, err)
 	}
@@ -165,6 +184,9 @@ func (c *client) close() {
 	c.closeHandles()
 	if c.stream != nil {
 		c.stream.far.domain.Close()
+	}
+	if c.packets != nil {
+		c.packets.socket.Close()
 	}
 	if c.notices != nil {
 		c.notices.Close()

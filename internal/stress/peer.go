@@ -2,6 +2,9 @@ package stress
 
 import (
 	"context"
+	"fmt"
+	"net"
+	"net/netip"
 	"sync"
 
 	"github.com/ibex-fabric/ibex/ib"
@@ -22,7 +25,9 @@ type peer struct {
 	*host.Host
 	guid      ib.GUID
 	lid       ib.LID
-	answering sync.WaitGroup // ends with the cluster
+	ip        netip.Addr
+	socket    net.PacketConn
+	answering sync.WaitGroup // ends with the cluster and the socket
 }
 
 func startPeer(c *cluster.Cluster) (*peer, error) {
@@ -42,7 +47,16 @@ func startPeer(c *cluster.Cluster) (*peer, error) {
 		return nil, err
 	}
 	p := &peer{Host: h, guid: self.NodeGUID, lid: self.LID}
+	status, err := interfaceOf(h, self.Device)
+	if err != nil {
+		return nil, err
+	}
+	p.ip = status.Addresses[0].Addr()
+	if p.socket, err = h.Network().ListenPacket("udp4", fmt.Sprint(":", echoPort)); err != nil {
+		return nil, err
+	}
 	p.answering.Go(func() { echo(port) })
+	p.answering.Go(func() { echoPackets(p.socket) })
 	return p, nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/host/ipoib"
 	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/topology"
 )
@@ -82,7 +83,7 @@ func newRig(opts Options) (*rig, error) {
 		NoManager: true,
 		Log:       slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelWarn})),
 		Fabric:    fabric.Config{TrapRetry: opts.Timeout},
-		Host:      host.Config{Grace: opts.Grace, Stuck: opts.Patience / 2, CallSites: true},
+		Host:      host.Config{Grace: opts.Grace, Stuck: opts.Patience / 2, CallSites: true, IPoIB: ipoib.Config{Backoff: opts.Timeout}},
 	})
 	if err != nil {
 		return nil, err
@@ -109,11 +110,23 @@ func (r *rig) populate() (err error) {
 		if err != nil {
 			return err
 		}
-		s := &subject{Host: h, usage: h.Usage(), events: newEventCheck(h)}
+		// Its IP stack starts now, or its goroutines would later look like a leak.
+		socket, err := h.Network().ListenPacket("udp", ":0")
+		if err != nil {
+			return err
+		}
+		socket.Close()
+		s := &subject{Host: h, events: newEventCheck(h)}
 		for _, d := range h.Devices() {
 			s.devices = append(s.devices, d.Name)
 		}
 		r.hosts = append(r.hosts, s)
+	}
+	if err := r.settle(); err != nil {
+		return err
+	}
+	for _, s := range r.hosts {
+		s.usage = s.Usage()
 	}
 	if r.opts.Program != nil {
 		r.program, err = startProgram(r, r.hosts[r.opts.Adapters-1].Name())
@@ -131,6 +144,7 @@ func (r *rig) close() {
 	r.stopManager()
 	r.cluster.Close()
 	if r.peer != nil {
+		r.peer.socket.Close()
 		r.peer.answering.Wait()
 	}
 	if r.program != nil {

@@ -22,6 +22,7 @@ var scenarios = []scenario{
 	{"sleep-wake", "sleep and wake, and go on with the same handles", 300, (*rig).anySize, (*rig).sleepWake},
 	{"reboot", "reboot with a client that never lets go", 300, (*rig).anySize, (*rig).reboot},
 	{"close-race", "stop and start the manager, and close ports under reads and writes", 500, (*rig).anySize, (*rig).closeRace},
+	{"link-width", "take a link down, up at 1x where IPoIB cannot join, down, and up at 4x", 300, (*rig).anySize, (*rig).linkWidth},
 	{"mixed", "all of these, interleaved", 200, (*rig).anySize, (*rig).mixed},
 }
 
@@ -163,7 +164,7 @@ func (r *rig) toggle(device string) error {
 // have left with adapters missing.
 func (r *rig) mixed() error {
 	anyDevice := func() error { return r.toggle(r.subject.devices[r.random.IntN(len(r.subject.devices))]) }
-	steps := []func() error{anyDevice, anyDevice, r.shutdown, r.sleepWake, r.reboot, r.closeRace, r.changeInSleep}
+	steps := []func() error{anyDevice, anyDevice, r.shutdown, r.sleepWake, r.reboot, r.closeRace, r.linkWidth, r.changeInSleep}
 	for range 2 + r.random.IntN(3) {
 		step := steps[r.random.IntN(len(steps))]
 		if len(r.subject.Devices()) == 0 {
