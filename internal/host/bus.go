@@ -10,6 +10,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host/access"
 	"github.com/ibex-fabric/ibex/internal/host/gsi"
+	"github.com/ibex-fabric/ibex/internal/host/stream"
 	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/mad"
 	"github.com/ibex-fabric/ibex/topology"
@@ -121,6 +122,7 @@ func (h *Host) add(s *slot) error {
 	h.added++
 	s.presence = presence{device, h.added, ports}
 	h.mu.Unlock()
+	h.ifStreams((*stream.Provider).Refresh)
 	device.Start()
 	return nil
 }

@@ -19,12 +19,14 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ibex-fabric/ibex/internal/event"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/fifo"
 	"github.com/ibex-fabric/ibex/internal/host/ipoib"
+	"github.com/ibex-fabric/ibex/internal/host/stream"
 	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/topology"
 )
@@ -62,6 +64,7 @@ type Host struct {
 	recorder *life.Recorder
 	events   *event.Hub
 	network  *ipoib.Network
+	streams  atomic.Pointer[stream.Provider] // nil until there is use for one
 
 	// Only the goroutine that serves requests changes power, slots and stack. It
 	// does so under mu, which nobody holds across a wait.
@@ -84,7 +87,10 @@ func New(plan *topology.Host, f *fabric.Fabric, cfg Config) *Host {
 		cfg.Alarms = io.Discard
 	}
 	h := &Host{name: plan.Name, cfg: cfg, events: event.NewHub(cfg.Events), power: Off}
-	h.object.Root(life.Spec{Name: "host " + plan.Name, Release: h.events.Close})
+	h.object.Root(life.Spec{Name: "host " + plan.Name, Release: func() {
+		h.ifStreams((*stream.Provider).Close)
+		h.events.Close()
+	}})
 	h.recorder = life.NewRecorder(&h.object, cfg.Alarms)
 	h.network = ipoib.New(&h.object, plan, cfg.IPoIB, h.recorder, cfg.Log)
 	for _, a := range plan.Adapters {

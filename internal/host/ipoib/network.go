@@ -60,7 +60,9 @@ type Network struct {
 
 	mu    sync.Mutex // held while edges are attached and closed
 	local *localStack
-	stack Stack // nil until there is use for one
+	// promises are the listeners that wait for it, by their ports.
+	promises map[uint16]*promise
+	stack    Stack // nil until there is use for one
 	// known is where neighbours may believe each interface to be, by its name.
 	known sync.Map
 }
@@ -232,6 +234,7 @@ func (n *Network) localStack() (*localStack, error) {
 			return nil, err
 		}
 		n.local = local
+		n.keepPromises()
 		n.serveLocal()
 	}
 	return n.local, nil

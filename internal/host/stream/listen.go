@@ -1,0 +1,192 @@
+package stream
+
+import (
+	"net"
+	"net/netip"
+	"sync"
+
+	"github.com/ibex-fabric/ibex/internal/fifo"
+	"github.com/ibex-fabric/ibex/internal/host/cm"
+)
+
+// backlog is how many connections may wait for Accept. Further streams are
+// rejected, and further TCP connections wait in the IP stack.
+const backlog = 1 << 14
+
+// A Listener takes streams, and TCP connections to the same address. It belongs
+// to no adapter, and so outlives them all.
+type Listener struct {
+	provider *Provider
+	address  netip.AddrPort
+	tcp      net.Listener
+	relaying sync.WaitGroup
+
+	mu      sync.Mutex
+	changed sync.Cond
+	queue   fifo.Queue[net.Conn]
+	pending int // streams that have been answered, and are not yet established
+	closed  bool
+	err     error // why TCP's listener has ended
+}
+
+// Listen listens on [HOST]:PORT. With no host it takes every address, and with port 0 any that is free.
+func (p *Provider) Listen(address string) (*Listener, error) {
+	n := p.host.Network()
+	asked, err := n.ParseAddress("tcp", address)
+	if err != nil {
+		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
+	}
+	// TCP's listener holds the port for both.
+	ip, tcp := asked.Addr().WithZone(""), net.Listener(nil)
+	if !ip.IsValid() || ip == netip.IPv6Unspecified() {
+		ip = netip.IPv6Unspecified()
+		tcp, err = n.ListenLater(asked.Port())
+	} else {
+		tcp, err = n.Listen("tcp", address)
+	}
+	if err != nil {
+		return nil, err
+	}
+	l := &Listener{provider: p, address: netip.AddrPortFrom(ip, uint16(tcp.Addr().(*net.TCPAddr).Port)), tcp: tcp}
+	l.changed.L = &l.mu
+	l.relaying.Go(l.relay)
+	if err := p.add(l); err != nil {
+		l.Close()
+		return nil, l.opError("listen", err)
+	}
+	p.Refresh()
+	return l, nil
+}
+
+func (l *Listener) opError(op string, err error) error {
+	return &net.OpError{Op: op, Net: network, Addr: l.Addr(), Err: err}
+}
+
+// Addr implements [net.Listener].
+func (l *Listener) Addr() net.Addr { return net.TCPAddrFromAddrPort(l.address) }
+
+// Accept implements [net.Listener]. It returns a [*Conn] or a TCP connection.
+func (l *Listener) Accept() (net.Conn, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for !l.closed {
+		if c, ok := l.queue.Pop(); ok {
+			l.changed.Broadcast()
+			return c, nil
+		}
+		if l.err != nil {
+			return nil, l.err
+		}
+		l.changed.Wait()
+	}
+	return nil, l.opError("accept", net.ErrClosed)
+}
+
+// Close implements [net.Listener]. It breaks off the connections that were not accepted.
+func (l *Listener) Close() error {
+	l.mu.Lock()
+	again, left := l.closed, l.queue
+	l.closed, l.queue = true, fifo.Queue[net.Conn]{}
+	l.changed.Broadcast()
+	l.mu.Unlock()
+	l.provider.remove(l)
+	l.tcp.Close()
+	l.relaying.Wait()
+	for c, ok := left.Pop(); ok; c, ok = left.Pop() {
+		abort(c)
+	}
+	if again {
+		return l.opError("close", net.ErrClosed)
+	}
+	return nil
+}
+
+func abort(c net.Conn) {
+	if stream, ok := c.(*Conn); ok {
+		stream.Abort()
+	} else {
+		c.Close()
+	}
+}
+
+// relay brings TCP's connections into the queue.
+func (l *Listener) relay() {
+	for {
+		c, err := l.tcp.Accept()
+		l.mu.Lock()
+		for err == nil && !l.closed && l.queue.Len()+l.pending >= backlog {
+			l.changed.Wait()
+		}
+		l.err = err
+		l.changed.Broadcast()
+		l.mu.Unlock()
+		if err != nil {
+			return
+		}
+		l.put(c)
+	}
+}
+
+func (l *Listener) put(c net.Conn) {
+	l.mu.Lock()
+	closed := l.closed
+	if !closed {
+		l.queue.Push(c)
+		l.changed.Broadcast()
+	}
+	l.mu.Unlock()
+	if closed {
+		abort(c)
+	}
+}
+
+// reserve keeps a place in the queue, until it is released.
+func (l *Listener) reserve() (release func(), ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.queue.Len()+l.pending >= backlog {
+		return nil, false
+	}
+	l.pending++
+	return sync.OnceFunc(func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.pending--
+		l.changed.Broadcast()
+	}), true
+}
+
+// arrived answers a request, on the connection manager's goroutine.
+func (p *Provider) arrived(e *endpoint, session *cm.Conn) {
+	from, to, data, err := session.IP()
+	if err != nil || !greets(data) {
+		session.Reject(cm.ReasonConsumer, nil)
+		return
+	}
+	l := p.listenerOf(to)
+	if l == nil {
+		session.Reject(cm.ReasonNoListener, nil)
+		return
+	}
+	release, ok := l.reserve()
+	if !ok {
+		session.Reject(cm.ReasonNoResources, nil)
+		return
+	}
+	c, end, err := e.newConn(to, from)
+	if err != nil {
+		release()
+		session.Reject(cm.ReasonNoResources, farewell(err))
+		return
+	}
+	events := cm.Events{
+		Established: func() { l.put(c); release() },
+		Ended:       func(err error) { release(); c.ended(err) },
+	}
+	if err = c.connect(session, end); err == nil {
+		err = session.Accept(end, events)
+	}
+	if err != nil {
+		events.Ended(err)
+	}
+}
