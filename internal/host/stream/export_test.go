@@ -1,0 +1,17 @@
+package stream
+
+import (
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/host/rc"
+)
+
+// Inject sends any message, whatever the protocol allows.
+func (c *Conn) Inject(k uint8, credits int, data []byte) {
+	w := fabric.NewWork()
+	defer w.Run()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.qp.Post(w, rc.Request{Buffer: rc.Bytes(data), HasImmediate: true, Immediate: uint32(k)<<24 | uint32(credits)}) == nil {
+		c.out.unacked++
+	}
+}

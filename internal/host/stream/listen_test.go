@@ -1,0 +1,176 @@
+package stream_test
+
+import (
+	"context"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/host/stream"
+	"github.com/ibex-fabric/ibex/internal/testenv"
+)
+
+// talks checks that two connections are each other's ends, and of which kind.
+func (w *world) talks(a, b net.Conn, streams bool) {
+	w.Helper()
+	must(a.Write([]byte("hello")))
+	w.ok(a.(interface{ CloseWrite() error }).CloseWrite())
+	_, aIs := a.(*stream.Conn)
+	_, bIs := b.(*stream.Conn)
+	if got := must(io.ReadAll(b)); string(got) != "hello" || aIs != streams || bIs != streams {
+		w.Errorf("%q went from a %T to a %T", got, a, b)
+	}
+	w.ok(a.Close(), b.Close())
+}
+
+func (w *world) refused(err error) {
+	w.Helper()
+	if err == nil || !strings.Contains(err.Error(), "refused") {
+		w.Errorf("a dial with no listener of either kind: %v", err)
+	}
+}
+
+func TestADialFallsBackToTCP(t *testing.T) {
+	withTCP(t, func(w *world) {
+		// One peer has other streams, and one has never heard of them.
+		unaware := must(w.cluster.Host("node5"))
+		w.settle()
+		usage := unaware.Usage()
+		for _, name := range []string{"node8", "node5"} {
+			l := must(must(w.cluster.Host(name)).Network().Listen("tcp", ":80"))
+			w.talks(must(w.near.Streams().Dial(w.Context(), name+":80")), must(l.Accept()), false)
+			w.ok(l.Close())
+			_, err := w.near.Streams().Dial(w.Context(), name+":80")
+			w.refused(err)
+		}
+		if unaware.Usage().Objects != usage.Objects {
+			w.Errorf("a host that uses no stream went from %+v to %+v", usage, unaware.Usage())
+		}
+	})
+}
+
+func TestAListenerTakesTCPAndItsOwnHost(t *testing.T) {
+	withTCP(t, func(w *world) {
+		w.talks(must(w.near.Network().Dial(w.Context(), "tcp", "node8:5000")), must(w.listener.Accept()), false)
+		w.talks(must(w.far.Streams().Dial(w.Context(), "node8:5000")), must(w.listener.Accept()), true)
+		w.talks(must(w.far.Streams().Dial(w.Context(), "127.0.0.1:5000")), must(w.listener.Accept()), false)
+	})
+}
+
+func TestAListenerOutlivesItsAdapters(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for _, requests := range [][]string{{"disable mlx5_0", "enable mlx5_0"}, {"unplug mlx5_1", "unplug mlx5_0", "plug mlx5_0"}, {"reboot"}, {"sleep", "wake"}} {
+			var accepted net.Conn
+			accepting := later(func() (err error) { accepted, err = w.listener.Accept(); return err })
+			w.do(w.far, requests...)
+			w.settle()
+			dialled := must(w.dial(5000))
+			w.ok(accepting())
+			w.talks(dialled, accepted, true)
+		}
+		accepting := later(func() error { _, err := w.listener.Accept(); return err })
+		w.cluster.Close()
+		if accepting() == nil {
+			w.Error("Accept succeeded in a cluster that is down")
+		}
+	})
+}
+
+func TestListenersAndTheirAddresses(t *testing.T) {
+	withTCP(t, func(w *world) {
+		_, err := w.far.Streams().Listen(":5000")
+		w.fails("a second listener", err, syscall.EADDRINUSE)
+
+		interfaces := w.far.Network().Interfaces()
+		var listeners []*stream.Listener
+		for _, i := range interfaces[:2] {
+			listeners = append(listeners, must(w.far.Streams().Listen(net.JoinHostPort(i.Addresses[0].Addr().String(), "6000"))))
+		}
+		for _, l := range listeners {
+			w.talks(must(w.near.Streams().Dial(w.Context(), l.Addr().String())), must(l.Accept()), true)
+			w.ok(l.Close())
+			_, err = w.near.Streams().Dial(w.Context(), l.Addr().String())
+			w.refused(err)
+		}
+
+		anywhere := must(w.far.Streams().Listen(":0"))
+		unaccepted := must(w.dial(anywhere.Addr().(*net.TCPAddr).Port))
+		w.ok(anywhere.Close())
+		w.fails("read of a stream that was never accepted", read(unaccepted, 1), syscall.ECONNRESET)
+		_, err = anywhere.Accept()
+		w.fails("accept after Close", err, net.ErrClosed)
+
+		for _, bad := range []string{"node8", "node8:0", "node8:70000", "nobody:1"} {
+			if _, err := w.near.Streams().Dial(w.Context(), bad); err == nil {
+				w.Errorf("%q was dialled", bad)
+			}
+		}
+	})
+}
+
+func TestADialEndsWithItsContextAndLeavesNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.pair()
+		before := w.near.Usage()
+		w.do(w.far, "sleep")
+		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
+		defer cancel()
+		_, err := w.near.Streams().Dial(ctx, "node8:5000")
+		if w.fails("dial", err, context.DeadlineExceeded); w.near.Usage().Objects != before.Objects {
+			w.Errorf("the host holds %+v, and held %+v", w.near.Usage(), before)
+		}
+	})
+}
+
+func heap() int {
+	runtime.GC()
+	runtime.GC() // the second empties the pools
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestTenThousandConnectionsAtOnce(t *testing.T) {
+	count := 10000
+	if testenv.Race && os.Getenv("IBEX_LONG") == "" {
+		count = 1000
+	}
+	inWorld(t, func(w *world) {
+		w.pair()
+		synctest.Wait()
+		memory, goroutines, objects := heap(), runtime.NumGoroutine(), w.far.Usage().Objects
+		near, far := make([]net.Conn, count), make([]net.Conn, count)
+		var dialling sync.WaitGroup
+		for i := range near {
+			dialling.Go(func() {
+				near[i] = must(w.dial(5000)).(*stream.Conn)
+				must(near[i].Write([]byte(strconv.Itoa(i))))
+			})
+		}
+		dialling.Wait()
+		buf := make([]byte, 10)
+		for range far {
+			c := must(w.listener.Accept())
+			far[must(strconv.Atoi(string(buf[:must(c.Read(buf))])))] = c
+		}
+		synctest.Wait()
+		each := (heap() - memory) / count / 2
+		if w.Logf("%d bytes for each end", each); each > 5<<10 || runtime.NumGoroutine() > goroutines {
+			w.Errorf("there are %d goroutines, and were %d", runtime.NumGoroutine(), goroutines)
+		}
+		for i := range near {
+			w.talks(far[i], near[i], true)
+		}
+		if synctest.Wait(); w.far.Usage().Objects != objects {
+			w.Errorf("the host holds %d objects, and held %d", w.far.Usage().Objects, objects)
+		}
+	})
+}

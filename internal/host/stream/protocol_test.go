@@ -1,0 +1,80 @@
+package stream_test
+
+import (
+	"encoding/binary"
+	"io"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/host/rc"
+)
+
+type message struct {
+	kind    uint8
+	credits int
+	data    []byte
+}
+
+func offer(length int) message {
+	return message{kind: 1, data: binary.BigEndian.AppendUint32(make([]byte, 12), uint32(length))}
+}
+
+func TestAPeerThatBreaksTheProtocolIsCutOff(t *testing.T) {
+	for name, c := range map[string]struct {
+		messages []message
+		want     error
+	}{
+		"more data than its credits":  {slices.Repeat([]message{{data: make([]byte, 32<<10)}}, 9), syscall.EPROTO},
+		"credits that it never had":   {[]message{{credits: 1}}, syscall.EPROTO},
+		"an unknown kind":             {[]message{{kind: 9}}, syscall.EPROTO},
+		"an offer that is cut short":  {[]message{{kind: 1, data: make([]byte, 15)}}, syscall.EPROTO},
+		"an offer that is too long":   {[]message{offer(mib + 1)}, syscall.EPROTO},
+		"two offers":                  {[]message{offer(1), offer(1)}, syscall.EPROTO},
+		"taking what was not offered": {[]message{{kind: 2}}, syscall.EPROTO},
+		"a message that is too long":  {[]message{{data: make([]byte, 32<<10+1)}}, rc.ErrInvalidRequest},
+		"an offer with a wrong key":   {[]message{offer(mib)}, rc.ErrRemoteAccess},
+	} {
+		inWorld(t, func(w *world) {
+			near, far := w.pair()
+			for _, m := range c.messages {
+				near.Inject(m.kind, m.credits, m.data)
+			}
+			_, err := io.Copy(io.Discard, far)
+			w.fails(name, err, c.want)
+		})
+	}
+}
+
+func TestAbortIsNoCleanEnd(t *testing.T) {
+	inWorld(t, func(w *world) {
+		near, far := w.pair()
+		near.Abort()
+		w.fails("read", read(far, 1), syscall.ECONNRESET)
+	})
+}
+
+func FuzzMessages(f *testing.F) {
+	f.Add([]byte{0, 0, 200, 1, 0, 3, 0, 1, 1, 2, 0, 0, 4, 0, 0})
+	f.Fuzz(func(t *testing.T, script []byte) {
+		inWorld(t, func(w *world) {
+			near, far := w.pair()
+			w.ok(write(far, 100<<10), write(far, 100))
+			sent := 0
+			for rest := script; len(rest) >= 3; rest = rest[3:] {
+				m := message{rest[0] % 6, int(rest[1]), make([]byte, 128*int(rest[2]))}
+				if m.kind == 1 {
+					m.data = offer(len(m.data)).data
+				} else if m.kind == 0 {
+					sent += len(m.data)
+				}
+				near.Inject(m.kind, m.credits, m.data)
+			}
+			w.ok(far.SetDeadline(time.Now().Add(time.Second)))
+			if n, _ := io.Copy(io.Discard, far); int(n) > min(sent, 256<<10) {
+				w.Errorf("%d bytes were read, of %d that were sent", n, sent)
+			}
+		})
+	})
+}
