@@ -111,7 +111,7 @@ func (f *Fabric) Faults() []PortFault {
 		n.mu.Lock()
 		for i := range n.ports {
 			p := &n.ports[i]
-			if rates := p.rates(); p.cut || p.damage != nil || p.loss != nil || rates != nil {
+			if rates := p.rates(); p.cut || p.damage != nil || p.has().loss != nil || rates != nil {
 				faults = append(faults, PortFault{p.ref(), p.peer.ref(), p.cut, p.viewDamage(), p.viewLoss(), rates})
 			}
 		}

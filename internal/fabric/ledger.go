@@ -34,13 +34,14 @@ type entry struct {
 }
 
 func (p *port) entry(c Counter) *entry {
-	for i := range p.ledger {
-		if p.ledger[i].counter == c {
-			return &p.ledger[i]
+	own := p.own()
+	for i := range own.ledger {
+		if own.ledger[i].counter == c {
+			return &own.ledger[i]
 		}
 	}
-	p.ledger = append(p.ledger, entry{counter: c})
-	return &p.ledger[len(p.ledger)-1]
+	own.ledger = append(own.ledger, entry{counter: c})
+	return &own.ledger[len(own.ledger)-1]
 }
 
 // count notes an event in each of some counters.
@@ -78,8 +79,8 @@ func wordsOf(pkt packet.Packet) uint64 { return uint64(len(pkt)/4 + 1) }
 // natural gives what the counters would be if nobody had set or reset any.
 func (p *port) natural(cs *Counters) {
 	*cs = Counters{}
-	for i := range p.ledger {
-		cs[p.ledger[i].counter] = p.ledger[i].events
+	for _, e := range p.has().ledger {
+		cs[e.counter] = e.events
 	}
 	for direction, f := range p.flows {
 		d, levels := Counter(direction), cs[int(xmitDataSL)+direction*serviceLevels:][:serviceLevels]
@@ -93,8 +94,7 @@ func (p *port) natural(cs *Counters) {
 
 func (p *port) readCounters(now time.Time, cs *Counters) {
 	p.natural(cs)
-	for i := range p.ledger {
-		e := &p.ledger[i]
+	for _, e := range p.has().ledger {
 		if cs[e.counter] = saturatingSum(e.value, cs[e.counter]-e.mark); e.rate != 0 {
 			cs[e.counter] = saturatingSum(cs[e.counter], e.growth(now.Sub(p.node.fabric.born)))
 		}
@@ -124,9 +124,11 @@ func (p *port) setCounter(c Counter, value uint64, now time.Time) *entry {
 // forgetCounters zeroes them all. Rates are faults, and stay.
 func (p *port) forgetCounters() {
 	p.flows = [2]flow{}
-	p.ledger = slices.DeleteFunc(p.ledger, func(e entry) bool { return e.rate == 0 })
-	for i, e := range p.ledger {
-		p.ledger[i] = entry{counter: e.counter, rate: e.rate, since: time.Since(p.node.fabric.born)}
+	if own := p.extras; own != nil {
+		own.ledger = slices.DeleteFunc(own.ledger, func(e entry) bool { return e.rate == 0 })
+		for i, e := range own.ledger {
+			own.ledger[i] = entry{counter: e.counter, rate: e.rate, since: time.Since(p.node.fabric.born)}
+		}
 	}
 }
 
@@ -145,7 +147,7 @@ func (n *Node) ViewTraffic(number uint8, now time.Time) Traffic {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	p := &n.ports[number]
-	if len(p.ledger) == 0 {
+	if len(p.has().ledger) == 0 {
 		return Traffic{XmitData: p.flows[outward].words, RcvData: p.flows[inward].words}
 	}
 	var cs Counters
@@ -195,7 +197,7 @@ func (n *Node) SetCounters(number uint8, settings ...Setting) error {
 }
 
 func (p *port) rates() (rates []Setting) {
-	for _, e := range p.ledger {
+	for _, e := range p.has().ledger {
 		if e.rate != 0 {
 			rates = append(rates, Setting{Counter: e.counter, IsRate: true, Rate: e.rate})
 		}

@@ -85,7 +85,8 @@ func (p *port) train(w *Work, bounce bool) {
 
 func (p *port) fall(w *Work) {
 	p.showMode(ib.Link{Width: p.best.Width, Speed: ib.SDR})
-	p.link, p.traps = ib.Link{}, nil
+	p.link = ib.Link{}
+	p.forgetTraps()
 	if p.info.PhysState == ib.PhysLinkUp {
 		p.info.PhysState = ib.PhysPolling
 	}

@@ -39,8 +39,10 @@ func (n *Node) SetLoss(number uint8, l Loss) {
 	defer n.mu.Unlock()
 	n.fabric.changes.Add(1)
 	p := &n.ports[number]
-	if p.loss = nil; l.Share > 0 || l.Delay > 0 {
-		p.loss = &loss{l, p.dice(l.Seed)}
+	if l.Share > 0 || l.Delay > 0 {
+		p.own().loss = &loss{l, p.dice(l.Seed)}
+	} else if p.extras != nil {
+		p.extras.loss = nil
 	}
 }
 
@@ -52,17 +54,17 @@ func (n *Node) ViewLoss(number uint8) Loss {
 }
 
 func (p *port) viewLoss() Loss {
-	if p.loss == nil {
-		return Loss{}
+	if l := p.has().loss; l != nil {
+		return l.Loss
 	}
-	return p.loss.Loss
+	return Loss{}
 }
 
 func (p *port) lossHere() *loss {
-	if p.loss != nil {
-		return p.loss
+	if l := p.has().loss; l != nil {
+		return l
 	}
-	return p.endPort().loss
+	return p.endPort().has().loss
 }
 
 // loses decides the fate of a request that came in by p, or of its reply.

@@ -22,10 +22,38 @@ type port struct {
 
 	info   mad.PortInfo
 	guid   ib.GUID
-	loss   *loss   // nil unless the agents are at fault here
 	tables *tables // nil until a manager writes one
-	traps  []trap  // sent, and not yet repressed
+	extras *extras // nil until it has any
+}
+
+// extras are what few ports of a large fabric ever have.
+type extras struct {
+	loss   *loss  // nil unless the agents are at fault here
+	traps  []trap // sent, and not yet repressed
 	ledger []entry
+}
+
+var noExtras extras
+
+// has is for reading, and own for writing.
+func (p *port) has() *extras {
+	if p.extras == nil {
+		return &noExtras
+	}
+	return p.extras
+}
+
+func (p *port) own() *extras {
+	if p.extras == nil {
+		p.extras = new(extras)
+	}
+	return p.extras
+}
+
+func (p *port) forgetTraps() {
+	if p.extras != nil {
+		p.extras.traps = nil
+	}
 }
 
 func (p *port) isEnd() bool { return (p.node.sw != nil) == (p.number == 0) }
@@ -47,7 +75,8 @@ func (p *port) reset() {
 	if p.best.Speed <= ib.DDR {
 		mtu = ib.MTU2048
 	}
-	p.tables, p.traps, p.link = nil, nil, ib.Link{}
+	p.tables, p.link = nil, ib.Link{}
+	p.forgetTraps()
 	p.forgetCounters()
 	p.info = mad.PortInfo{
 		State: ib.PortDown, PhysState: ib.PhysPolling, LinkDownDefault: ib.PhysPolling,

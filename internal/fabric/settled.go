@@ -114,7 +114,7 @@ func (s *survey) reach(p *port) (destination, error) {
 	switch {
 	case end.info.State != ib.PortActive:
 		return nowhere, fmt.Errorf("%v is %v", end, end.info.State)
-	case len(end.traps) > 0:
+	case len(end.has().traps) > 0:
 		return nowhere, fmt.Errorf("%v has a trap pending", end)
 	case n.sw != nil && n.sw.info.PortStateChange:
 		return nowhere, fmt.Errorf("%v has a change of link that no manager has read", end)

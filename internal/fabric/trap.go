@@ -36,7 +36,7 @@ func (p *port) raiseLocalChange(w *Work, description bool) {
 	details := mad.LocalChangeDetails{LID: p.info.LID, Capabilities: p.info.Capabilities, Capabilities2: p.info.Capabilities2}
 	if i := p.pending(mad.TrapLocalChange); i >= 0 {
 		var older mad.LocalChangeDetails
-		older.Decode(p.traps[i].notice.Details[:])
+		older.Decode(p.has().traps[i].notice.Details[:])
 		description = description || older.DescriptionChanged
 	}
 	details.OtherChanges, details.DescriptionChanged = description, description
@@ -87,7 +87,7 @@ func (p *port) raiseUnlessPending(w *Work, notice mad.Notice) {
 }
 
 func (p *port) pending(number mad.TrapNumber) int {
-	return slices.IndexFunc(p.traps, func(t trap) bool { return t.notice.Trap == number })
+	return slices.IndexFunc(p.has().traps, func(t trap) bool { return t.notice.Trap == number })
 }
 
 // raise sends a trap, if the port has a manager. Each gets a new transaction
@@ -98,12 +98,12 @@ func (p *port) raise(w *Work, notice mad.Notice) {
 	}
 	timer := &p.node.fabric.traps
 	notice.Generic, notice.Producer = true, uint32(p.node.plan.Type)
-	i := p.pending(notice.Trap)
+	i, own := p.pending(notice.Trap), p.own()
 	if i < 0 {
-		i, p.traps = len(p.traps), append(p.traps, trap{})
+		i, own.traps = len(own.traps), append(own.traps, trap{})
 	}
-	p.traps[i] = trap{notice: notice, tid: timer.lastTID.Add(1), wait: timer.firstWait}
-	p.sendTrap(w, &p.traps[i], time.Now())
+	own.traps[i] = trap{notice: notice, tid: timer.lastTID.Add(1), wait: timer.firstWait}
+	p.sendTrap(w, &own.traps[i], time.Now())
 }
 
 func (p *port) sendTrap(w *Work, t *trap, now time.Time) {
@@ -124,7 +124,9 @@ func (p *port) sendTrap(w *Work, t *trap, now time.Time) {
 }
 
 func (p *port) repress(tid uint64) {
-	p.traps = slices.DeleteFunc(p.traps, func(t trap) bool { return t.tid == tid })
+	if own := p.extras; own != nil {
+		own.traps = slices.DeleteFunc(own.traps, func(t trap) bool { return t.tid == tid })
+	}
 }
 
 // trapTimer runs only while a trap is pending.
@@ -176,8 +178,8 @@ func (t *trapTimer) resend() {
 	defer w.Run()
 	for p := range ports {
 		p.node.mu.Lock()
-		for i := range p.traps {
-			if pending := &p.traps[i]; pending.due.After(now) {
+		for i := range p.has().traps {
+			if pending := &p.has().traps[i]; pending.due.After(now) {
 				t.watch(p, pending.due)
 			} else {
 				p.sendTrap(w, pending, now)
