@@ -135,8 +135,9 @@ func (q *QP) remote(h *packet.RC, need Rights, verb string) (view, bool) {
 }
 
 func (q *QP) takeWrite(h *packet.RC, payload []byte) bool {
-	in, ok := &q.in, true
+	in := &q.in
 	if h.Op.IsFirst() {
+		var ok bool
 		if in.target, ok = q.remote(h, RemoteWrite, "write"); !ok {
 			return false
 		}

@@ -59,7 +59,11 @@ func TestHTTP(t *testing.T) {
 			requests.Go(func() {
 				for _, size := range []int{0, 10, 100 << 10, 3 * mib} {
 					body := noise(size, byte(i))
-					response := must(client.Post("http://node8:5000/", "", bytes.NewReader(body)))
+					response, err := client.Post("http://node8:5000/", "", bytes.NewReader(body))
+					if err != nil {
+						w.Error(err)
+						return
+					}
 					if got := must(io.ReadAll(response.Body)); !bytes.Equal(got, body) {
 						w.Errorf("%d bytes came back as %d others", size, len(got))
 					}

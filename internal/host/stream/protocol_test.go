@@ -64,10 +64,11 @@ func FuzzMessages(f *testing.F) {
 			sent := 0
 			for rest := script; len(rest) >= 3; rest = rest[3:] {
 				m := message{rest[0] % 6, int(rest[1]), make([]byte, 128*int(rest[2]))}
-				if m.kind == 1 {
-					m.data = offer(len(m.data)).data
-				} else if m.kind == 0 {
+				switch m.kind {
+				case 0:
 					sent += len(m.data)
+				case 1:
+					m.data = offer(len(m.data)).data
 				}
 				near.Inject(m.kind, m.credits, m.data)
 			}
