@@ -2,8 +2,8 @@
 // a command in a mount namespace where /dev/infiniband and InfiniBand's part of
 // sysfs are FUSE mounts, and [Serve], in the daemon, answers for them.
 //
-// The work is in three packages: sandbox has the namespaces and processes, fuse
-// the kernel's protocol, and devfs the files.
+// The work is in four packages: sandbox has the namespaces and processes, fuse
+// the kernel's protocol, devfs the files, and netns the network interfaces.
 package attach
 
 // A Command is a program to run.
@@ -12,4 +12,6 @@ type Command struct {
 	Args []string
 	// Env is the whole environment; nil means that of this process.
 	Env []string
+	// Network puts it in the host's network namespace, which takes [Networks.Serve].
+	Network bool
 }

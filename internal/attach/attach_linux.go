@@ -42,7 +42,7 @@ func Exec(conn *net.UnixConn, cmd Command) (exit int, err error) {
 	if cmd.Env == nil {
 		cmd.Env = os.Environ()
 	}
-	return sandbox.Run(conn, sandbox.Spec{Args: cmd.Args, Env: cmd.Env, Mounts: mounts})
+	return sandbox.Run(conn, sandbox.Spec{Args: cmd.Args, Env: cmd.Env, Mounts: mounts, Network: cmd.Network})
 }
 
 var errStopped = errors.New("the cluster has stopped")
@@ -51,6 +51,12 @@ var errStopped = errors.New("the cluster has stopped")
 // command has ended or ctx does. When it returns every goroutine is joined, and
 // every port is closed, as is conn.
 func Serve(ctx context.Context, conn *net.UnixConn, h *host.Host, log *slog.Logger) error {
+	return serve(ctx, conn, h, log, nil, func() {})
+}
+
+// serve ends the command if its network, which may be nil, is lost. It calls leave
+// before it lets a command that has ended return, so that the next finds it done.
+func serve(ctx context.Context, conn *net.UnixConn, h *host.Host, log *slog.Logger, network *sandbox.Network, leave func()) error {
 	defer conn.Close()
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	peer, err := sandbox.Accept(conn)
@@ -68,17 +74,27 @@ func Serve(ctx context.Context, conn *net.UnixConn, h *host.Host, log *slog.Logg
 	files.Go(func() error {
 		return fuse.Serve(serving, peer.Device, devfs.Root(h, peer, log), fuse.Owner{UID: peer.UID, GID: peer.GID})
 	})
+	var lost <-chan struct{}
+	if network != nil {
+		lost = network.Ended()
+	}
 	select {
 	case <-ctx.Done():
 		// The peer hears first, so that its command's errors come with their reason.
 		peer.Dismiss(errStopped)
 		cancel()
 		return files.Wait()
+	case <-lost:
+		peer.Dismiss(network.Err())
+		cancel()
+		return files.Wait()
 	case <-peer.Gone():
 	case <-broken.Done():
 	}
 	cancel()
-	err = files.Wait()
+	if err = files.Wait(); err == nil {
+		leave()
+	}
 	peer.Dismiss(err)
 	return err
 }

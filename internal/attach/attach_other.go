@@ -10,6 +10,7 @@ import (
 	"net"
 	"runtime"
 
+	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/internal/host"
 )
 
@@ -31,4 +32,15 @@ func Exec(conn *net.UnixConn, _ Command) (exit int, err error) {
 func Serve(_ context.Context, conn *net.UnixConn, _ *host.Host, _ *slog.Logger) error {
 	conn.Close()
 	return Available()
+}
+
+// NetworkAvailable fails as [Available] does.
+func NetworkAvailable() error { return Available() }
+
+// Networks holds nothing here.
+type Networks struct{}
+
+// Serve closes conn and fails as [Available] does.
+func (*Networks) Serve(ctx context.Context, conn *net.UnixConn, _ *cluster.Cluster, h *host.Host, log *slog.Logger) error {
+	return Serve(ctx, conn, h, log)
 }

@@ -21,7 +21,7 @@ func TestSysfsValues(t *testing.T) {
 	d, _ := w.host("node1").Device("mlx5_1")
 	port := d.Ports[0]
 	got := map[string]string{}
-	for line := range strings.Lines(w.shell("node1", "cd /sys/class/infiniband/mlx5_1; grep -r ^ * /sys/class/infiniband_mad")) {
+	for line := range strings.Lines(w.shell("node1", "cd /sys/class/infiniband/mlx5_1; grep -r --exclude-dir=counters ^ * /sys/class/infiniband_mad")) {
 		path, value, _ := strings.Cut(strings.TrimPrefix(line, "/sys/class/"), ":")
 		got[path] = strings.TrimSuffix(value, "\n")
 	}
@@ -60,7 +60,7 @@ func TestSysfsFiles(t *testing.T) {
 		equal(t, entry.Type(), info.Mode().Type())
 		return nil
 	}))
-	for _, name := range []string{"pkeys/00", "pkeys/-1", "pkeys/+0", "pkeys/99999", "counters"} {
+	for _, name := range []string{"pkeys/00", "pkeys/-1", "pkeys/+0", "pkeys/99999", "hw_counters"} {
 		_, err := os.Stat(filepath.Join(dir, "ports/1", name))
 		fails(t, err, unix.ENOENT)
 	}

@@ -1,0 +1,151 @@
+package attach
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/attach/sandbox"
+	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/host/ipoib"
+)
+
+const (
+	// A command waits this long for its host's interfaces to come up, or be refused.
+	startupLimit = 10 * time.Second
+	// A namespace outlasts its last command by this long, at most, to deliver what that wrote.
+	lingerLimit = time.Second
+)
+
+// NetworkAvailable reports why a [Command] cannot have its host's network here, and
+// the remedy. It finds out by making one.
+func NetworkAvailable() error {
+	n, err := sandbox.StartNetwork()
+	if err != nil {
+		return err
+	}
+	defer n.Wait()
+	defer n.Close()
+	edge, err := kernelStack{n}.Attach(ipoib.Link{Name: "ib0", Addresses: []netip.Prefix{netip.MustParsePrefix("192.0.2.1/24")}})
+	if err != nil {
+		return err
+	}
+	return edge.Close()
+}
+
+// Networks holds a network namespace for each host that has a command which asked
+// for one. The zero value is ready.
+type Networks struct {
+	mu    sync.Mutex
+	hosts map[*host.Host]*place
+}
+
+// A place is where one host's namespaces follow one another.
+type place struct {
+	mu      sync.Mutex
+	current *namespace // or nil
+}
+
+type namespace struct {
+	*sandbox.Network
+	users   int
+	restore func() // the host's own stack
+}
+
+// Serve is the function [Serve] for a command that may want its host's network.
+func (n *Networks) Serve(ctx context.Context, conn *net.UnixConn, c *cluster.Cluster, h *host.Host, log *slog.Logger) error {
+	defer conn.Close()
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	defer stop()
+	if !sandbox.WantsNetwork(conn) {
+		stop()
+		return Serve(ctx, conn, h, log)
+	}
+	p := n.placeOf(h)
+	space, err := p.join(h.Network())
+	if err != nil {
+		sandbox.Refuse(conn, err)
+		return nil
+	}
+	last := false
+	leave := sync.OnceFunc(func() { last = p.leave(ctx, space) })
+	defer func() {
+		leave()
+		if conn.Close(); last {
+			space.Wait()
+		}
+	}()
+	starting, cancel := context.WithTimeout(ctx, startupLimit)
+	_ = h.Network().Wait(starting) // the command may be one that finds out what is wrong
+	cancel()
+	if err := space.Admit(conn, identity(h.Name(), c.HostAddresses())); err != nil {
+		sandbox.Refuse(conn, err)
+		return nil
+	}
+	stop()
+	return serve(ctx, conn, h, log, space.Network, leave)
+}
+
+func (n *Networks) placeOf(h *host.Host) *place {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.hosts == nil {
+		n.hosts = map[*host.Host]*place{}
+	}
+	if n.hosts[h] == nil {
+		n.hosts[h] = new(place)
+	}
+	return n.hosts[h]
+}
+
+func (p *place) join(ip *ipoib.Network) (*namespace, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.current != nil && p.current.Err() != nil { // its commands are being ended
+		p.vacate()
+	}
+	if p.current == nil {
+		network, err := sandbox.StartNetwork()
+		if err != nil {
+			return nil, err
+		}
+		restore, err := ip.Use(kernelStack{network})
+		if err != nil {
+			network.Close()
+			network.Wait()
+			return nil, fmt.Errorf("set up the host's network: %w", err)
+		}
+		p.current = &namespace{Network: network, restore: restore}
+	}
+	p.current.users++
+	return p.current, nil
+}
+
+func (p *place) vacate() {
+	p.current.restore()
+	p.current = nil
+}
+
+// leave reports whether this was the last user, who must wait for the namespace's process.
+func (p *place) leave(ctx context.Context, space *namespace) (last bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for began := time.Now(); space.users == 1 && ctx.Err() == nil && time.Since(began) < lingerLimit && space.Closing(); {
+		p.mu.Unlock()
+		time.Sleep(5 * time.Millisecond)
+		p.mu.Lock()
+	}
+	if space.users--; space.users > 0 {
+		return false
+	}
+	if p.current == space {
+		p.vacate()
+	}
+	space.Close()
+	return true
+}
