@@ -1,6 +1,7 @@
 package stress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +44,8 @@ type client struct {
 	notices  *event.Subscription // nil if it is deaf
 	requests *requester
 	stream   *datagrams
-	packets  *packets // nil on the peer
+	packets  *packets // these two are nil on the peer
+	socket   *socket
 
 	running sync.WaitGroup
 	stop    context.CancelFunc
@@ -66,6 +68,9 @@ func (r *rig) newClient(h *host.Host, device string, m manners, e exposure) (*cl
 	if err == nil && h != r.peer.Host {
 		c.packets, err = newPackets(r, h, device)
 	}
+	if err == nil && c.packets != nil {
+		c.socket, err = r.newSocket(h, device)
+	}
 	if err != nil {
 		c.close()
 		return nil, fmt.Errorf("%s: %w", c.name, err)
@@ -79,7 +84,7 @@ func (c *client) start(done *atomic.Int64) {
 	c.stop = stop
 	exchanges := []func(exposure) error{c.stream.exchange}
 	if c.packets != nil {
-		exchanges = append(exchanges, c.packets.exchange)
+		exchanges = append(exchanges, c.packets.exchange, c.socket.exchange)
 	}
 	c.errs = make([]error, 1+len(exchanges))
 	// The others seldom wait, so the requests set their pace, or they would take all the time.
@@ -150,7 +155,7 @@ func (c *client) probe(endPorts int) error {
 		err = c.stream.exchange(untouched)
 	}
 	if err == nil && c.packets != nil {
-		err = c.packets.probe()
+		err = cmp.Or(c.packets.probe(), c.socket.probe())
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.name, err)
@@ -163,7 +168,7 @@ func (c *client) checkDead() error {
 	_, identify := c.requests.port.Identify()
 	_, register := c.requests.port.Register(mad.Agent{Class: mad.ClassSA})
 	_, create := c.stream.near.cq.CreateQP(access.QPConfig{Port: 1})
-	for _, err := range []error{identify, register, create, c.stream.exchange(untouched)} {
+	for _, err := range []error{identify, register, create, c.stream.exchange(untouched), c.socket.exchange(untouched)} {
 		if !c.isGone(err) {
 			return fmt.Errorf("%s: a handle from before the removal gives %v", c.name, err) //nolint:errorlint // it may be nil
 		}
@@ -187,6 +192,9 @@ func (c *client) close() {
 	}
 	if c.packets != nil {
 		c.packets.socket.Close()
+	}
+	if c.socket != nil {
+		c.socket.close()
 	}
 	if c.notices != nil {
 		c.notices.Close()

@@ -59,7 +59,10 @@ func (l *load) run(change func(*load) error) error {
 		c.start(&l.done)
 	}
 	l.proceed(len(l.clients) * (2 + r.random.IntN(maxHeadStart)))
+	events := r.subject.Subscribe("check of streams")
+	defer events.Close()
 	errs := []error{change(l)}
+	unheard := slept(events)
 	r.log.step("stop I/O")
 	for _, c := range l.clients {
 		errs = append(errs, c.finish())
@@ -69,6 +72,9 @@ func (l *load) run(change func(*load) error) error {
 	}
 	// Handles that were only suspended must work again, with no help from their holders.
 	for _, c := range l.clients {
+		if c.exposure == removed && !unheard {
+			errs = append(errs, c.socket.checkPeerKnows(r))
+		}
 		if c.exposure == suspended {
 			r.log.step("use the handles from before the sleep on %s", c.device)
 			errs = append(errs, r.settle(), c.probe(r.endPorts()))

@@ -27,7 +27,8 @@ type peer struct {
 	lid       ib.LID
 	ip        netip.Addr
 	socket    net.PacketConn
-	answering sync.WaitGroup // ends with the cluster and the socket
+	listeners map[*host.Host]net.Listener // for its streams
+	answering sync.WaitGroup              // ends with the cluster and the socket
 }
 
 func startPeer(c *cluster.Cluster) (*peer, error) {
@@ -49,6 +50,9 @@ func startPeer(c *cluster.Cluster) (*peer, error) {
 	p := &peer{Host: h, guid: self.NodeGUID, lid: self.LID}
 	status, err := interfaceOf(h, self.Device)
 	if err != nil {
+		return nil, err
+	}
+	if err := p.listen(c); err != nil {
 		return nil, err
 	}
 	p.ip = status.Addresses[0].Addr()
