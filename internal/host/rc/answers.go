@@ -16,6 +16,7 @@ type answers struct {
 	recent []psnRange
 	// paced says that a work list will come back for more.
 	paced bool
+	more  func(*fabric.Work) // kept, as making it allocates
 
 	owed     bool
 	syndrome packet.Syndrome
@@ -90,8 +91,10 @@ func (q *QP) answer(w *fabric.Work) {
 	in := &q.in
 	for budget := window; len(in.reads) > 0; budget-- {
 		if budget == 0 {
-			in.paced = true
-			w.Next(q.answerMore)
+			if in.paced = true; in.more == nil {
+				in.more = q.answerMore
+			}
+			w.Next(in.more)
 			return
 		}
 		r := &in.reads[0]

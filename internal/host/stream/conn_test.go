@@ -20,6 +20,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host/stream"
+	"github.com/ibex-fabric/ibex/internal/testenv"
 )
 
 const mib = 1 << 20
@@ -235,4 +236,22 @@ func TestAnyWritesAndReadsOverALossyLinkKeepTheBytes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestSendsAllocateNothingAndOffersLittle(t *testing.T) {
+	if testenv.Race {
+		t.Skip("pools drop buffers under the race detector")
+	}
+	inWorld(t, func(w *world) {
+		near, far := w.pair()
+		for size, most := range map[int]float64{1: 0, 32 << 10: 0, mib: 10} {
+			out, in := make([]byte, size), make([]byte, size)
+			const runs = 100
+			reading := later(func() error { return repeat(1+runs, func(c net.Conn) error { _, err := io.ReadFull(c, in); return err })(far) })
+			if got := testing.AllocsPerRun(runs, func() { must(near.Write(out)); synctest.Wait() }); got > most {
+				w.Errorf("a write of %d bytes allocates %v times", size, got)
+			}
+			w.ok(reading())
+		}
+	})
 }

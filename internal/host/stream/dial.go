@@ -8,10 +8,11 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/host/cm"
 	"github.com/ibex-fabric/ibex/internal/host/ipoib"
+	"github.com/ibex-fabric/ibex/mad"
 )
 
 // errNoStreams sends a dial on to TCP.
-var errNoStreams = errors.New("the peer takes no streams on that port")
+var errNoStreams = errors.New("no stream can be had")
 
 // Dial connects to HOST:PORT, where HOST is a name or an IP address. It returns
 // a [*Conn], or a TCP connection if the peer has no listener for streams there.
@@ -39,6 +40,9 @@ func (p *Provider) dial(ctx context.Context, remote netip.AddrPort) (*Conn, erro
 		return nil, err
 	}
 	e, local, err := p.origin(&route)
+	if errors.Is(err, mad.ErrMethodInUse) {
+		err = errNoStreams // a program is the connection manager of this port
+	}
 	if err != nil {
 		return nil, err
 	}

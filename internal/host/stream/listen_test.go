@@ -7,7 +7,6 @@ import (
 	"os"
 	"runtime"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/host/stream"
 	"github.com/ibex-fabric/ibex/internal/testenv"
+	"github.com/ibex-fabric/ibex/mad"
 )
 
 // talks checks that two connections are each other's ends, and of which kind.
@@ -31,13 +31,6 @@ func (w *world) talks(a, b net.Conn, streams bool) {
 	w.ok(a.Close(), b.Close())
 }
 
-func (w *world) refused(err error) {
-	w.Helper()
-	if err == nil || !strings.Contains(err.Error(), "refused") {
-		w.Errorf("a dial with no listener of either kind: %v", err)
-	}
-}
-
 func TestADialFallsBackToTCP(t *testing.T) {
 	withTCP(t, func(w *world) {
 		// One peer has other streams, and one has never heard of them.
@@ -49,7 +42,7 @@ func TestADialFallsBackToTCP(t *testing.T) {
 			w.talks(must(w.near.Streams().Dial(w.Context(), name+":80")), must(l.Accept()), false)
 			w.ok(l.Close())
 			_, err := w.near.Streams().Dial(w.Context(), name+":80")
-			w.refused(err)
+			w.fails("dial with no listener of either kind", err, syscall.ECONNREFUSED)
 		}
 		if unaware.Usage().Objects != usage.Objects {
 			w.Errorf("a host that uses no stream went from %+v to %+v", usage, unaware.Usage())
@@ -98,7 +91,7 @@ func TestListenersAndTheirAddresses(t *testing.T) {
 			w.talks(must(w.near.Streams().Dial(w.Context(), l.Addr().String())), must(l.Accept()), true)
 			w.ok(l.Close())
 			_, err = w.near.Streams().Dial(w.Context(), l.Addr().String())
-			w.refused(err)
+			w.fails("dial with no listener of either kind", err, syscall.ECONNREFUSED)
 		}
 
 		anywhere := must(w.far.Streams().Listen(":0"))
@@ -172,5 +165,28 @@ func TestTenThousandConnectionsAtOnce(t *testing.T) {
 		if synctest.Wait(); w.far.Usage().Objects != objects {
 			w.Errorf("the host holds %d objects, and held %d", w.far.Usage().Objects, objects)
 		}
+	})
+}
+
+func TestAFullBacklogRefuses(t *testing.T) {
+	if testenv.Race && os.Getenv("IBEX_LONG") == "" {
+		t.Skip("it is slow under the race detector: set IBEX_LONG=1")
+	}
+	inWorld(t, func(w *world) {
+		for range 16384 {
+			must(w.dial(5000))
+		}
+		_, err := w.dial(5000)
+		w.fails("one dial too many", err, syscall.ECONNREFUSED)
+		must(w.listener.Accept())
+		must(w.dial(5000))
+	})
+}
+
+func TestADialLeavesThePortToAProgramThatManagesConnections(t *testing.T) {
+	withTCP(t, func(w *world) {
+		port := must(w.near.OpenPort("mlx5_0", 1, "a program"))
+		must(port.Register(mad.Agent{Class: mad.ClassCM, Version: 2, Methods: []mad.Method{mad.MethodSend}}))
+		w.talks(must(w.dial(5000)), must(w.listener.Accept()), false)
 	})
 }

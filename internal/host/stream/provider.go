@@ -84,7 +84,7 @@ func (p *Provider) Refresh() {
 		return
 	}
 	for _, port := range p.host.EndPorts() {
-		// If the adapter is going, or a program is the port's connection manager, callers get TCP.
+		// This fails if the adapter is going, or a program is the port's connection manager. TCP is still heard.
 		_, _ = p.endpoint(port)
 	}
 }
