@@ -21,7 +21,7 @@ type Client struct {
 	err  error         // why it ended
 
 	mu      sync.Mutex
-	agents  map[agentKey]AgentID
+	agents  map[agentKey]*clientAgent
 	waiting map[uint32]chan Message
 	lastTID uint32
 }
@@ -29,6 +29,14 @@ type Client struct {
 type agentKey struct {
 	class Class
 	oui   uint32
+}
+
+type clientAgent struct {
+	key agentKey
+	id  AgentID
+	// calls is how many use it, and abandoned says that one has left its request behind.
+	calls     int
+	abandoned bool
 }
 
 // NewClient takes over a port: nothing else may receive from it, and
@@ -39,7 +47,7 @@ func NewClient(port Port) *Client {
 		Retries: 3,
 		port:    port,
 		done:    make(chan struct{}),
-		agents:  map[agentKey]AgentID{},
+		agents:  map[agentKey]*clientAgent{},
 		waiting: map[uint32]chan Message{},
 	}
 	go c.receive()
@@ -68,7 +76,8 @@ func (c *Client) receive() {
 
 // Call sends a request of any class, under a transaction id that it writes
 // into it, and returns the response. If that has a [Status] other than
-// success, the status is returned too, as the error.
+// success, the status is returned too, as the error. If ctx ends first, the
+// request is cancelled as soon as no other of its class is waiting.
 func (c *Client) Call(ctx context.Context, to Address, request Datagram) (Datagram, error) {
 	if len(request) < HeaderSize || len(request) < request.Class().DataOffset() {
 		return nil, fmt.Errorf("%w: a request of %d bytes lacks its headers", ErrInvalid, len(request))
@@ -77,10 +86,12 @@ func (c *Client) Call(ctx context.Context, to Address, request Datagram) (Datagr
 	if err != nil {
 		return nil, err
 	}
+	abandoned := false
+	defer func() { c.release(agent, abandoned) }()
 	tid, reply := c.expect()
 	defer c.forget(tid)
 	request.SetTID(uint64(tid))
-	if err := c.port.Send(&Message{Agent: agent, Peer: to, Timeout: c.Timeout, Retries: c.Retries, Data: request}); err != nil {
+	if err := c.port.Send(&Message{Agent: agent.id, Peer: to, Timeout: c.Timeout, Retries: c.Retries, Data: request}); err != nil {
 		return nil, err
 	}
 	select {
@@ -95,12 +106,13 @@ func (c *Client) Call(ctx context.Context, to Address, request Datagram) (Datagr
 	case <-c.done:
 		return nil, c.err
 	case <-ctx.Done():
+		abandoned = true
 		return nil, ctx.Err()
 	}
 }
 
-// agentFor registers an agent for each class when it is first used.
-func (c *Client) agentFor(request Datagram) (AgentID, error) {
+// agentFor registers an agent for each class when it is first used. The caller must release it.
+func (c *Client) agentFor(request Datagram) (*clientAgent, error) {
 	key := agentKey{class: request.Class()}
 	if key.class.HasOUI() {
 		key.oui = request.OUI()
@@ -108,20 +120,34 @@ func (c *Client) agentFor(request Datagram) (AgentID, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if agent, ok := c.agents[key]; ok {
+		agent.calls++
 		return agent, nil
 	}
 	self, err := c.port.Identify()
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	agent, err := c.port.Register(Agent{
+	id, err := c.port.Register(Agent{
 		Class: key.class, Version: request.ClassVersion(), OUI: key.oui,
 		RMPP: key.class.UsesRMPP() && self.Features&FeatureRMPP != 0,
 	})
-	if err == nil {
-		c.agents[key] = agent
+	if err != nil {
+		return nil, err
 	}
-	return agent, err
+	c.agents[key] = &clientAgent{key: key, id: id, calls: 1}
+	return c.agents[key], nil
+}
+
+// release unregisters an agent that has only abandoned requests, which is a
+// port's one way to cancel them. Their retries could undo later requests.
+func (c *Client) release(agent *clientAgent, abandoned bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	agent.calls--
+	if agent.abandoned = agent.abandoned || abandoned; agent.abandoned && agent.calls == 0 {
+		delete(c.agents, agent.key)
+		_ = c.port.Unregister(agent.id) // if it fails, the port is gone and the requests with it
+	}
 }
 
 func (c *Client) expect() (uint32, chan Message) {

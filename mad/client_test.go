@@ -104,3 +104,26 @@ func TestFailuresSayWhatAndWhere(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAbandonedRequestIsNotSentAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster, client := connect(ibex.Options{})
+		defer cluster.Close()
+		defer client.Close()
+		leaf := mad.Route{Path: []uint8{1}}
+		ctx, cancel := context.WithTimeout(t.Context(), client.Timeout/2)
+		defer cancel()
+		if err := cluster.LinkDown("leaf1:1"); err != nil {
+			t.Fatal(err)
+		}
+		if err := client.Set(ctx, leaf, 0, &mad.LEDInfo{On: true}); !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatal(err)
+		}
+		var led mad.LEDInfo
+		err := cluster.LinkUp("leaf1:1")
+		time.Sleep(time.Minute)
+		if err := errors.Join(err, client.Get(t.Context(), leaf, 0, &led)); err != nil || led.On {
+			t.Error(led, err)
+		}
+	})
+}
