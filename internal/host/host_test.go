@@ -63,7 +63,7 @@ func TestTheAccessLayerComesAndGoesButTheHostStays(t *testing.T) {
 	inWorld(t, func(w *world) {
 		whole := w.host.Usage()
 		w.do("disable mlx5_1", "disable mlx5_0")
-		if trace := w.host.Recorder().String(); w.host.Usage() != (host.Usage{Objects: 2}) || !strings.Contains(trace, "the access layer stops") {
+		if trace := w.host.Recorder().String(); w.host.Usage() != (host.Usage{Objects: 3}) || !strings.Contains(trace, "the access layer stops") {
 			w.Errorf("with no adapter the host holds %+v:\n%s", w.host.Usage(), trace)
 		}
 		w.do("enable mlx5_1", "reboot")

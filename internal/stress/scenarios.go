@@ -57,7 +57,7 @@ func (r *rig) shutdown() error {
 	if err := r.takeAway(r.anyManners(), all(removed), host.Request{Action: host.Shutdown, Parallel: r.coin()}); err != nil {
 		return err
 	}
-	if usage := r.subject.Usage(); usage != (host.Usage{Objects: 2}) { // itself, and its IP network
+	if usage := r.subject.Usage(); usage != (host.Usage{Objects: 3}) { // itself, its IP network, and the dials on that
 		return fmt.Errorf("a host that is off still holds %+v", usage)
 	}
 	return r.do(host.Request{Action: host.Boot})

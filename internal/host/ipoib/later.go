@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
-	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
 )
 
@@ -40,7 +39,7 @@ func (n *Network) promise(port uint16) (net.Listener, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.local != nil {
-		return n.local.listenOnAll(port)
+		return n.listenOnAll(port)
 	}
 	const firstEphemeral = 32768
 	for free := uint16(firstEphemeral); port == 0 && free != 0; free++ {
@@ -58,14 +57,14 @@ func (n *Network) promise(port uint16) (net.Listener, error) {
 	return n.promises[port], nil
 }
 
-func (s *localStack) listenOnAll(port uint16) (net.Listener, error) {
-	return gonet.ListenTCP(s.Stack, tcpip.FullAddress{Port: port}, ipv6.ProtocolNumber)
+func (n *Network) listenOnAll(port uint16) (net.Listener, error) {
+	return n.listenTCP(n.local, tcpip.FullAddress{Port: port}, ipv6.ProtocolNumber)
 }
 
 // keepPromises binds them in a new stack, before anything else can. The caller holds mu.
 func (n *Network) keepPromises() {
 	for _, p := range n.promises {
-		p.settle(n.local.listenOnAll(p.port))
+		p.settle(n.listenOnAll(p.port))
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/ibex-fabric/ibex/ib"
@@ -162,10 +161,7 @@ func (a *attempt) queryPort() error {
 	if a.isParent() {
 		a.port.addChildren(a.state.PKeys)
 	}
-	index := slices.Index(a.state.PKeys, a.pkey)
-	if index < 0 {
-		index = slices.Index(a.state.PKeys, a.pkey.Base())
-	}
+	index := indexOf(a.state.PKeys, a.pkey)
 	if index < 0 {
 		return dormancy{fmt.Errorf("the port is not in partition %v", a.pkey)}
 	}

@@ -50,6 +50,7 @@ const (
 // long as the host, with or without adapters.
 type Network struct {
 	object   life.Object
+	lifetime context.Context // ends when the object begins to close
 	cfg      Config
 	ports    []topology.PortRef // by the index of their interfaces
 	recorder *life.Recorder
@@ -78,6 +79,9 @@ func New(owner *life.Object, plan *topology.Host, cfg Config, recorder *life.Rec
 	n.interfaces.Store(new([]*iface))
 	// If the owner is closing, so is the network, and every call says so.
 	_ = owner.Adopt(&n.object, life.Spec{Name: "IP network", Release: n.release})
+	var end context.CancelFunc
+	n.lifetime, end = context.WithCancel(context.Background())
+	_ = n.object.Adopt(new(life.Object), life.Spec{Name: "dials", Release: end})
 	return n
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -67,14 +68,34 @@ type socketAddress struct {
 	protocol tcpip.NetworkProtocolNumber
 }
 
-func (n *Network) socketAddress(network, address string, kinds ...string) (socketAddress, error) {
-	known := false
-	for _, kind := range kinds {
-		known = known || network == kind || network == kind+"4" || network == kind+"6"
+// open makes a socket inside the network's gate, so that closing finds it.
+func open[S any](n *Network, op, network, address string, kinds []string, create func(socketAddress) (S, error)) (none S, err error) {
+	if !slices.Contains(kinds, strings.TrimSuffix(strings.TrimSuffix(network, "4"), "6")) {
+		return none, failed(op, network, net.UnknownNetworkError(network))
 	}
-	if !known {
-		return socketAddress{}, net.UnknownNetworkError(network)
+	if err := n.object.Enter(); err != nil {
+		return none, failed(op, network, err)
 	}
+	defer n.object.Leave()
+	a, err := n.socketAddress(network, address)
+	if err != nil {
+		return none, failed(op, network, err)
+	}
+	s, err := create(a)
+	if err != nil {
+		return none, failed(op, network, err)
+	}
+	return s, nil
+}
+
+func failed(op, network string, err error) error {
+	if errors.As(err, new(*net.OpError)) {
+		return err
+	}
+	return &net.OpError{Op: op, Net: network, Err: err}
+}
+
+func (n *Network) socketAddress(network, address string) (socketAddress, error) {
 	parsed, err := n.ParseAddress(network, address)
 	if err != nil {
 		return socketAddress{}, err
@@ -97,26 +118,19 @@ func (n *Network) socketAddress(network, address string, kinds ...string) (socke
 // Dial connects by TCP or UDP, as [net.Dialer.DialContext] does. If no interface
 // is up for it, it first lets them settle: the host may just have started.
 func (n *Network) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := n.dial(ctx, network, address)
-	if err != nil {
-		return nil, failed("dial", network, err)
-	}
-	return conn, nil
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(n.lifetime, func() { cancel(n.object.Cause()) })()
+	return open(n, "dial", network, address, []string{"tcp", "udp"}, func(a socketAddress) (net.Conn, error) {
+		conn, err := n.dial(ctx, network, a)
+		if err != nil && ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		return conn, err
+	})
 }
 
-func failed(op, network string, err error) error {
-	var already *net.OpError
-	if errors.As(err, &already) {
-		return err
-	}
-	return &net.OpError{Op: op, Net: network, Err: err}
-}
-
-func (n *Network) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	a, err := n.socketAddress(network, address, "tcp", "udp")
-	if err != nil {
-		return nil, err
-	}
+func (n *Network) dial(ctx context.Context, network string, a socketAddress) (net.Conn, error) {
 	if a.full.Addr.Len() == 0 {
 		a.ip = loopbackPrefixes[0].Addr()
 		a.full.Addr, a.protocol = stackAddress(a.ip), ipv4.ProtocolNumber
@@ -127,7 +141,7 @@ func (n *Network) dial(ctx context.Context, network, address string) (net.Conn, 
 		}
 	}
 	if strings.HasPrefix(network, "udp") {
-		return gonet.DialUDP(a.Stack, nil, &a.full, a.protocol)
+		return n.openUDP(a, nil, &a.full)
 	}
 	// TCP alone would try for minutes, and not say why.
 	if !a.ip.IsLoopback() {
@@ -135,31 +149,20 @@ func (n *Network) dial(ctx context.Context, network, address string) (net.Conn, 
 			return nil, err
 		}
 	}
-	return gonet.DialContextTCP(ctx, a.Stack, a.full, a.protocol)
+	conn, err := gonet.DialContextTCP(ctx, a.Stack, a.full, a.protocol)
+	return &tcpConn{conn, socket{network: n}}, standard(err)
 }
 
 // Listen accepts TCP connections, as [net.Listen] does.
 func (n *Network) Listen(network, address string) (net.Listener, error) {
-	a, err := n.socketAddress(network, address, "tcp")
-	if err != nil {
-		return nil, failed("listen", network, err)
-	}
-	listener, err := gonet.ListenTCP(a.Stack, a.full, a.protocol)
-	if err != nil {
-		return nil, err
-	}
-	return listener, nil
+	return open(n, "listen", network, address, []string{"tcp"}, func(a socketAddress) (net.Listener, error) {
+		return n.listenTCP(a.localStack, a.full, a.protocol)
+	})
 }
 
 // ListenPacket opens a UDP socket, as [net.ListenPacket] does.
 func (n *Network) ListenPacket(network, address string) (net.PacketConn, error) {
-	a, err := n.socketAddress(network, address, "udp")
-	if err != nil {
-		return nil, failed("listen", network, err)
-	}
-	conn, err := gonet.DialUDP(a.Stack, &a.full, nil, a.protocol)
-	if err != nil {
-		return nil, err
-	}
-	return conn, nil
+	return open(n, "listen", network, address, []string{"udp"}, func(a socketAddress) (net.PacketConn, error) {
+		return n.openUDP(a, &a.full, nil)
+	})
 }

@@ -1,0 +1,76 @@
+package ipoib
+
+import (
+	"context"
+	"net/netip"
+	"testing"
+
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/host/access"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+// An Interceptor stands before each step of one port. If it returns an error the
+// step fails with it; perform makes the real call.
+type Interceptor func(ctx context.Context, step string, perform func() error) error
+
+type intercepted struct {
+	administrator
+	intercept Interceptor
+}
+
+// Intercept takes the steps of a port of the clusters that start in this test.
+func Intercept(t *testing.T, description string, f Interceptor) {
+	original := newAdministrator
+	t.Cleanup(func() { newAdministrator = original })
+	newAdministrator = func(p *port, client *mad.Client) administrator {
+		if p.network.ports[p.index].Node.Description != description {
+			return original(p, client)
+		}
+		return intercepted{original(p, client), f}
+	}
+}
+
+func (a intercepted) QueryPort(ctx context.Context) (state access.PortState, err error) {
+	err = a.intercept(ctx, "port query", func() (err error) {
+		state, err = a.administrator.QueryPort(ctx)
+		return err
+	})
+	return state, err
+}
+
+func (a intercepted) Administer(ctx context.Context, method mad.Method, record mad.Attribute, mask mad.Components) error {
+	step := "path query"
+	if group, ok := record.(*mad.MCMemberRecord); ok {
+		switch {
+		case method == mad.MethodDelete:
+			step = "leave"
+		case group.MGID != groupOf(limitedBroadcast, ib.DefaultPKey):
+			step = "other join"
+		case method == mad.MethodGet:
+			step = "group query"
+		case mask == creationMask:
+			step = "creation"
+		default:
+			step = "join"
+		}
+	}
+	return a.intercept(ctx, step, func() error { return a.administrator.Administer(ctx, method, record, mask) })
+}
+
+// Receive hands a frame to a host's first interface, as the adapter would.
+func Receive(n *Network, w *fabric.Work, frame []byte) { _ = n.list()[0].receive(w, frame, 7) }
+
+// SampleFrames are one of each kind that an interface answers itself.
+func SampleFrames() [][]byte {
+	own, other := netip.MustParseAddr("fe80::202:c903:100:11"), netip.MustParseAddr("fe80::7")
+	hardware := HardwareAddress{QP: 9, GID: other.As16()}
+	return [][]byte{
+		(&arp{arpRequest, hardware, HardwareAddress{}, netip.MustParseAddr("10.0.0.7"), netip.MustParseAddr("10.0.0.1")}).frame(),
+		(&discovery{header.ICMPv6NeighborSolicit, 0, other, own, own, hardware}).frame(),
+		(&discovery{header.ICMPv6NeighborAdvert, flagOverride, other, own, other, hardware}).frame(),
+	}
+}

@@ -1,0 +1,110 @@
+package ipoib
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/host/access"
+	"github.com/ibex-fabric/ibex/internal/life"
+	"github.com/ibex-fabric/ibex/mad"
+	"github.com/ibex-fabric/ibex/topology"
+)
+
+// holder is what IPoIB is called in reports.
+const holder = "IPoIB"
+
+// maxChildren bounds the partitions that one port may have seen since its adapter was added.
+const maxChildren = 128
+
+// A port is what a parent interface shares with its children.
+type port struct {
+	network *Network
+	device  *access.Device
+	number  uint8
+	index   int
+	domain  *access.Domain
+	mads    inDefaultPartition
+	admin   administrator
+	// children belongs to the parent's goroutine.
+	children map[ib.PKey]bool
+}
+
+// An administrator answers the questions of a bring-up. Each call ends with its context.
+type administrator interface {
+	QueryPort(ctx context.Context) (access.PortState, error)
+	Administer(ctx context.Context, method mad.Method, record mad.Attribute, mask mad.Components) error
+}
+
+type realAdministrator struct {
+	*mad.Client
+	port *port
+}
+
+func (a realAdministrator) QueryPort(context.Context) (access.PortState, error) {
+	state, err := a.port.device.QueryPort(a.port.number)
+	a.port.mads.index.Store(uint32(max(0, indexOf(state.PKeys, ib.DefaultPKey))))
+	return state, err
+}
+
+// indexOf prefers a full member's key to a limited one's, and is -1 if there is neither.
+func indexOf(table []ib.PKey, pkey ib.PKey) int {
+	if index := slices.Index(table, pkey.Full()); index >= 0 {
+		return index
+	}
+	return slices.Index(table, pkey.Base())
+}
+
+// inDefaultPartition sends where the SA listens, which need not be the first in the table.
+type inDefaultPartition struct {
+	mad.Port
+	index atomic.Uint32
+}
+
+func (p *inDefaultPartition) Send(m *mad.Message) error {
+	m.Peer.PKeyIndex = uint16(p.index.Load())
+	return p.Port.Send(m)
+}
+
+// newAdministrator is a variable so that tests can make each step fail.
+var newAdministrator = func(p *port, client *mad.Client) administrator { return realAdministrator{client, p} }
+
+// AddPort gives a port its interfaces until the device is removed. It is called
+// before the device starts, and open only if the port is to have any.
+func (n *Network) AddPort(device *access.Device, ref topology.PortRef, open func(holder string) (mad.Port, error)) error {
+	p := &port{network: n, device: device, number: ref.Port, index: slices.Index(n.ports, ref), children: map[ib.PKey]bool{}}
+	if p.index < 0 {
+		return nil
+	}
+	var err error
+	if p.domain, err = device.OpenDomain(holder); err != nil {
+		return err
+	}
+	if p.mads.Port, err = open(holder); err != nil {
+		return err
+	}
+	// Retries are ours: one made beneath the port could follow a later request, and undo it.
+	client := mad.NewClient(&p.mads)
+	client.Timeout, client.Retries = n.cfg.Timeout, 0
+	p.admin = newAdministrator(p, client)
+	if err := p.domain.Object().Adopt(new(life.Object), life.Spec{Name: "SA client", Release: func() { client.Close() }}); err != nil {
+		return err
+	}
+	return p.addInterface(ib.DefaultPKey)
+}
+
+// addChildren makes one for each partition that has had none.
+func (p *port) addChildren(pkeys []ib.PKey) {
+	for _, pkey := range pkeys {
+		if pkey.Base() == 0 || pkey.Full() == ib.DefaultPKey || p.children[pkey.Full()] {
+			continue
+		}
+		if len(p.children) == maxChildren {
+			p.network.log.Warn("a partition gets no interface, as the port has seen too many", "device", p.device.Name(), "pkey", pkey)
+			return
+		}
+		p.children[pkey.Full()] = true
+		_ = p.addInterface(pkey.Full()) // it fails only when the adapter is going
+	}
+}

@@ -1,0 +1,135 @@
+package ipoib_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/host"
+	"github.com/ibex-fabric/ibex/internal/host/ipoib"
+	"github.com/ibex-fabric/ibex/internal/testenv"
+)
+
+func (w *world) connect(network, to string) (near, far net.Conn) {
+	listener := must(w.host("node5").Network().Listen("tcp", ":80"))
+	defer listener.Close()
+	near = must(w.host("node1").Network().Dial(w.Context(), network, to+":80"))
+	far = must(listener.Accept())
+	w.ok(near.SetDeadline(time.Now().Add(testenv.Patience)), far.SetDeadline(time.Now().Add(testenv.Patience)))
+	return near, far
+}
+
+// transfer makes a change when a quarter has arrived.
+func (w *world) transfer(near, far net.Conn, change func()) {
+	size := int64(16 << 20)
+	if testenv.Race {
+		size /= 2
+	}
+	sent, got, done := sha256.New(), sha256.New(), make(chan error)
+	go func() {
+		_, err := io.CopyN(io.MultiWriter(near, sent), rand.NewChaCha8([32]byte{}), size)
+		done <- errors.Join(err, near.Close())
+	}()
+	must(io.CopyN(got, far, size/4))
+	change()
+	must(io.Copy(got, far))
+	w.ok(<-done, far.Close())
+	if !bytes.Equal(sent.Sum(nil), got.Sum(nil)) {
+		w.Error("the checksums differ")
+	}
+}
+
+func TestTCPFinishesWhenItsCableIsCut(t *testing.T) {
+	w := start(t, "", cluster.Config{})
+	near, far := w.connect("tcp", "node5")
+	w.transfer(near, far, func() {
+		busiest, most := "", uint64(0)
+		for _, p := range must(w.HostStatus("leaf1")).Nodes[0].Ports {
+			if n := must(w.Counters(p.Name))["PortXmitData"]; len(p.Peer) > 5 && p.Peer[:5] == "spine" && n > most {
+				busiest, most = p.Name, n
+			}
+		}
+		if most < 1<<18 {
+			t.Fatalf("no cable between switches carries the transfer: %s has %d words", busiest, most)
+		}
+		w.ok(w.SetLink(busiest, false))
+	})
+}
+
+func TestTCPGoesOnAfterSleepAndAfterAnAdaptersReturn(t *testing.T) {
+	for network, change := range map[string]func(*world){
+		"tcp4": func(w *world) {
+			w.then(w.ChangeHost(w.Context(), host.Sleep, "node1", false))
+			w.then(w.ChangeHost(w.Context(), host.Wake, "node1", false))
+		},
+		"tcp6": func(w *world) {
+			w.then(w.ChangeAdapter(w.Context(), host.Disable, "node5/mlx5_0"))
+			w.then(w.ChangeAdapter(w.Context(), host.Enable, "node5/mlx5_0"))
+		},
+	} {
+		w := start(t, "", cluster.Config{})
+		near, far := w.connect(network, "node5")
+		w.transfer(near, far, func() { change(w) })
+	}
+}
+
+func TestUDPByEveryKindOfAddress(t *testing.T) {
+	w := start(t, "", cluster.Config{})
+	linkLocal := fmt.Sprintf("[%v%%ib0]:53", w.status("node5 ib0").Addresses[2].Addr())
+	for _, to := range [][3]string{
+		{"udp", "node5:53", ":53"}, {"udp6", "node5:53", ":53"}, {"udp6", "node5-ib1:53", "node5-ib1:53"},
+		{"udp4", "10.0.0.13:53", "node5-ib1:53"}, {"udp", linkLocal, linkLocal},
+	} {
+		server := must(w.host("node5").Network().ListenPacket(to[0], to[2]))
+		client := must(w.host("node1").Network().Dial(t.Context(), to[0], to[1]))
+		w.ok(client.SetDeadline(time.Now().Add(testenv.Patience)), server.SetDeadline(time.Now().Add(testenv.Patience)))
+		buf := make([]byte, 9000) // in fragments
+		must(client.Write(buf))
+		size, from, err := server.ReadFrom(buf)
+		w.ok(err)
+		must(server.WriteTo(buf[:size-1], from))
+		if size := must(client.Read(buf)); size != 8999 {
+			t.Errorf("%v: %d bytes came back", to, size)
+		}
+		w.ok(client.Close(), server.Close())
+	}
+}
+
+func TestErrorsAreThoseOfPackageNet(t *testing.T) {
+	w := start(t, "", cluster.Config{})
+	network := w.host("node1").Network()
+	is := func(want error) func(any, error) {
+		return func(_ any, err error) {
+			t.Helper()
+			if !errors.Is(err, want) || !errors.As(err, new(*net.OpError)) {
+				t.Errorf("got %v, want %v", err, want)
+			}
+		}
+	}
+	is(syscall.ECONNREFUSED)(network.Dial(t.Context(), "tcp", "node2:1"))
+	is(ipoib.ErrUnreachable)(network.Dial(t.Context(), "tcp", "192.0.2.1:1"))
+	is(net.UnknownNetworkError("unix"))(network.Dial(t.Context(), "unix", "node2:1"))
+	closed, open := must(network.Listen("tcp", "localhost:1")), must(network.Listen("tcp", ":2"))
+	is(syscall.EADDRINUSE)(network.Listen("tcp", ":2"))
+	is(syscall.EADDRNOTAVAIL)(network.Listen("tcp", "node2:3"))
+	closed.Close()
+	is(net.ErrClosed)(closed.Accept())
+
+	near, _ := w.connect("tcp", "node5")
+	w.ok(near.SetReadDeadline(time.Now()))
+	is(os.ErrDeadlineExceeded)(near.Read(make([]byte, 1)))
+	w.ok(near.SetReadDeadline(time.Time{}))
+	time.AfterFunc(time.Millisecond, w.Close)
+	is(net.ErrClosed)(open.Accept())
+	is(net.ErrClosed)(near.Read(make([]byte, 1)))
+	is(host.ErrClosed)(network.Listen("tcp", ":3"))
+}
