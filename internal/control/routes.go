@@ -40,6 +40,7 @@ func (s *Server) routes() *router {
 	r.HandleFunc("GET /v1/events", s.events)
 	r.HandleFunc("POST /v1/attach", s.attach)
 	r.HandleFunc("POST /v1/console", s.console)
+	r.HandleFunc("POST /v1/stream", s.relay)
 	r.handle("POST /v1/down", func(*http.Request) (any, error) {
 		s.shutDown()
 		return struct{}{}, nil

@@ -70,6 +70,12 @@ var bugs = []bug{
 		scenarios: []string{"close-race"}, cause: "hung",
 	},
 	{
+		name: "a removal leaves the peers of its sockets guessing", file: "../host/stream/protocol.go",
+		before:    "return []byte{farewellRemoved}",
+		insert:    "return nil",
+		scenarios: []string{"disable-enable"}, cause: "the peer's end of a stream ended with",
+	},
+	{
 		name: "a refused join is not undone", file: "../host/ipoib/machine.go",
 		before:    "defer a.closeTable()",
 		insert:    "defer func() { if !a.wasUp { _ = a.table.open(a.endpoint()) } }()",
