@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ibex-fabric/ibex/internal/attach"
 	"github.com/ibex-fabric/ibex/internal/attach/simserver"
 	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/internal/control/web"
@@ -29,6 +30,7 @@ type Server struct {
 	cluster  *cluster.Cluster
 	sim      *simserver.Server // or nil
 	tcp      *web.Server       // or nil
+	networks attach.Networks
 	log      *slog.Logger
 	listener net.Listener
 	http     http.Server
