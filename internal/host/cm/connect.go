@@ -22,6 +22,10 @@ const (
 // Connect asks for a connection, and returns when the peer has accepted. The
 // caller then makes its queue pair ready, and calls [Conn.Confirm] or [Conn.Close].
 func (m *Manager) Connect(ctx context.Context, r Request) (*Conn, error) {
+	// The peer takes packets only from the LID that the request names.
+	if self, err := m.port.Identify(); err == nil {
+		r.Path.Peer.PathBits = uint8(r.Path.LocalLID) & (1<<self.LMC - 1)
+	}
 	c, err := m.try(ctx, &r)
 	for range staleRetries {
 		if !errors.Is(err, ErrStale) {

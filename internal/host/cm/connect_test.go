@@ -24,6 +24,10 @@ func TestEachSideLearnsWhatTheOtherSaid(t *testing.T) {
 		answering := cm.End{QP: 0x123456, ReceivePSN: 9, ResponderResources: 2, InitiatorDepth: 1, RNRRetries: 6, Private: bytes.Repeat([]byte{2}, 196)}
 		there, back := p.a.pathTo(p.b), p.b.pathTo(p.a)
 		there.Retries, back.Retries, there.Rate, back.Rate = 5, 5, 16, 16
+		// Each port has two LIDs, and the path is between the second ones.
+		for _, path := range []*cm.Path{&there, &back} {
+			path.LocalLID, path.Peer.LID = path.LocalLID+1, path.Peer.LID+1
+		}
 		passive := newEnd()
 		smtest.Must(p.b.Listen(service, 1, func(c *cm.Conn) {
 			passive.Conn = c
@@ -34,6 +38,7 @@ func TestEachSideLearnsWhatTheOtherSaid(t *testing.T) {
 		active := smtest.Must(p.a.Connect(p.Context(), cm.Request{Service: service, Path: there, Local: asking}))(p)
 		p.ok(active.Confirm())
 		<-passive.established
+		there.Peer.PathBits, back.Peer.PathBits = 1, 1
 		got := []any{active.Remote(), passive.Remote(), active.Path(), passive.Path(), passive.Service()}
 		if diff := cmp.Diff([]any{answering, asking, there, back, service}, got); diff != "" {
 			p.Error(diff)

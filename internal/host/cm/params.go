@@ -49,7 +49,7 @@ func (e *End) check(room int) error {
 
 // A Path is the way to the peer, as the local side sees it.
 type Path struct {
-	// Peer needs no QP or QKey. Its GID goes in the request even if it is not Global.
+	// Peer needs no QP, QKey or PathBits. Its GID goes in the request even if it is not Global.
 	Peer     mad.Address
 	LocalLID ib.LID
 	LocalGID ib.GID

@@ -14,6 +14,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/cm"
 	"github.com/ibex-fabric/ibex/internal/host/gsi"
+	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/internal/smtest"
 	"github.com/ibex-fabric/ibex/mad"
 )
@@ -44,7 +45,7 @@ type side struct {
 // inPair also checks that, given time, managers whose connections have all ended hold nothing.
 func inPair(t *testing.T, test func(*pair)) {
 	synctest.Test(t, func(t *testing.T) {
-		c := smtest.Must(cluster.Start(smtest.Load(t, "fattree:radix=4,levels=2"), cluster.Config{}))(t)
+		c := smtest.Must(cluster.Start(smtest.Load(t, "fattree:radix=4,levels=2"), cluster.Config{Manager: sm.Config{LMC: 1}}))(t)
 		defer c.Close()
 		p := &pair{T: t, cluster: c}
 		p.ok(c.Wait(t.Context()))
