@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -81,6 +82,7 @@ exited or would not stop. Its output goes to standard error.
 func runScenarios(ctx context.Context, names []string, opts stress.Options, asJSON bool) error {
 	ctx, stop := untilSignal(ctx)
 	defer stop()
+	debug.SetGCPercent(400) // a rig is so small that it would be collected in every cycle
 	var results []stress.Result
 	failed := false
 	for _, name := range names {
