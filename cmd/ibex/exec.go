@@ -24,22 +24,32 @@ func beforeCommand(least, most int) cobra.PositionalArgs {
 }
 
 func execCommand() *cobra.Command {
-	return &cobra.Command{
+	var network bool
+	cmd := &cobra.Command{
 		Use:   "exec HOST -- CMD...",
 		Short: "Run a program as on one of the cluster's hosts",
 		Long: `Run a program as on one of the cluster's hosts: it sees the host's adapters in
 /dev/infiniband and /sys/class/infiniband, and all else as it is. ibex exits as
-the program does, and ends it if the cluster goes down. HOST may be a switch.`,
-		Example: "  ibex exec node1 -- ibstat\n  ibex exec node2 -- bash",
+the program does, and ends it if the cluster goes down. HOST may be a switch.
+
+With --net it also has the host's network in place of the machine's: ib0 and the
+other IPoIB interfaces, and the names of the cluster's hosts.`,
+		Example: "  ibex exec node1 -- ibstat\n  ibex exec node2 -- bash\n  ibex exec --net node1 -- ping node2",
 		Args:    beforeCommand(1, 1),
 		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
-			return execOn(ctx, c, args[0], args[1:], os.Environ())
+			return execOn(ctx, c, args[0], attach.Command{Args: args[1:], Env: os.Environ(), Network: network})
 		}),
 	}
+	netFlag(cmd, &network)
+	return cmd
+}
+
+func netFlag(cmd *cobra.Command, network *bool) {
+	cmd.Flags().BoolVar(network, "net", false, "give the program the host's network, with ib0, in place of the machine's")
 }
 
 // execOn runs a command whose own ibex commands reach the same cluster.
-func execOn(ctx context.Context, c control.Client, host string, args, env []string) error {
+func execOn(ctx context.Context, c control.Client, host string, command attach.Command) error {
 	socket, err := filepath.Abs(c.Socket)
 	if err != nil {
 		return err
@@ -48,7 +58,8 @@ func execOn(ctx context.Context, c control.Client, host string, args, env []stri
 	if err != nil {
 		return err
 	}
-	status, err := attach.Exec(conn, attach.Command{Args: args, Env: withVariable(env, control.SocketVariable, socket)})
+	command.Env = withVariable(command.Env, control.SocketVariable, socket)
+	status, err := attach.Exec(conn, command)
 	if err == nil && status != 0 {
 		return exitStatus(status)
 	}

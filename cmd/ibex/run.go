@@ -20,6 +20,7 @@ import (
 type runFlags struct {
 	clusterFlags
 	host    string
+	network bool
 	timeout time.Duration
 }
 
@@ -35,6 +36,7 @@ ibex commands: they reach this cluster, and no other run.
 ` + topologyHelp + defaultTopologyHelp,
 		Example: `  ibex run -- ibstat
   ibex run cluster.topo --host gpu01 -- ibnetdiscover
+  ibex run --net -- ping -c 3 node2
   ibex run -- sh -c 'ibex link down leaf1:7 && ibex wait && iblinkinfo -d'`,
 		Args: beforeCommand(0, 1),
 		RunE: does(func(cmd *cobra.Command, args []string) error {
@@ -49,6 +51,7 @@ ibex commands: they reach this cluster, and no other run.
 	}
 	flags.register(cmd)
 	cmd.Flags().StringVar(&flags.host, "host", "", "the `HOST` to run on (default: the first)")
+	netFlag(cmd, &flags.network)
 	timeoutFlag(cmd, &flags.timeout)
 	return cmd
 }
@@ -80,12 +83,12 @@ func (f *runFlags) run(ctx context.Context, t *topology.Topology, socket string,
 	env := withFirstOnPath(dir)
 	if f.ibsim.Name != "" {
 		env = withVariable(env, ibsim.NameVariable, f.ibsim.Name)
-		if err := attach.Available(); err != nil {
+		if err := attach.Available(); err != nil && !f.network {
 			warn("the command runs on no host, and has only ibsim's protocol: " + err.Error())
 			return runPlainly(socket, command, env, d.Down())
 		}
 	}
-	return execOn(ctx, control.Client{Socket: socket}, f.host, command, env)
+	return execOn(ctx, control.Client{Socket: socket}, f.host, attach.Command{Args: command, Env: env, Network: f.network})
 }
 
 var errInterrupted = errors.New("interrupted")

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,6 +67,11 @@ func (n *Networks) Serve(ctx context.Context, conn *net.UnixConn, c *cluster.Clu
 		stop()
 		return Serve(ctx, conn, h, log)
 	}
+	interfaces := c.HostAddresses()
+	if !slices.ContainsFunc(interfaces, func(i ipoib.Name) bool { return i.Host == h.Name() }) {
+		sandbox.Refuse(conn, fmt.Errorf("%s has no network: it is a switch, or the cluster runs with --no-ipoib", h.Name()))
+		return nil
+	}
 	p := n.placeOf(h)
 	space, err := p.join(h.Network())
 	if err != nil {
@@ -83,7 +89,7 @@ func (n *Networks) Serve(ctx context.Context, conn *net.UnixConn, c *cluster.Clu
 	starting, cancel := context.WithTimeout(ctx, startupLimit)
 	_ = h.Network().Wait(starting) // the command may be one that finds out what is wrong
 	cancel()
-	if err := space.Admit(conn, identity(h.Name(), c.HostAddresses())); err != nil {
+	if err := space.Admit(conn, identity(h.Name(), interfaces)); err != nil {
 		sandbox.Refuse(conn, err)
 		return nil
 	}

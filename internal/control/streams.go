@@ -4,14 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"time"
 
-	"github.com/ibex-fabric/ibex/internal/attach"
 	"github.com/ibex-fabric/ibex/internal/event"
+	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/life"
 	"github.com/ibex-fabric/ibex/internal/logs"
 )
@@ -53,41 +50,13 @@ func (s *Server) subscribe(name string) (*event.Subscription, error) {
 	return h.Subscribe(holder), nil
 }
 
-// attachProtocol is what the connection is upgraded to. The client sends nothing
-// more until it has read all of upgraded, so no buffer holds part of what follows.
-const (
-	attachProtocol = "ibex-attach/1"
-	upgraded       = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + attachProtocol + "\r\n\r\n"
-)
+const attachProtocol = "ibex-attach/2"
 
 func (s *Server) attach(w http.ResponseWriter, r *http.Request) {
-	h, err := s.cluster.Host(r.FormValue("host"))
-	if err == nil && r.Header.Get("Upgrade") != attachProtocol {
-		err = fmt.Errorf("%w: this cluster speaks %s: run the ibex that started it", errBadRequest, attachProtocol)
-	}
-	if err == nil {
-		err = s.object.Enter()
-	}
-	if err != nil {
-		respond(w, nil, err)
-		return
-	}
-	defer s.object.Leave()
-	conn, _, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		respond(w, nil, err)
-		return
-	}
-	defer conn.Close()
-	unix, ok := conn.(*net.UnixConn)
-	if !ok || conn.SetDeadline(time.Time{}) != nil {
-		return
-	}
-	if _, err := io.WriteString(conn, upgraded); err != nil {
-		return
-	}
-	log := logs.Attach.Of(s.log).With("host", h.Name())
-	if err := attach.Serve(s.programs, unix, h, log); err != nil && s.programs.Err() == nil {
-		log.Warn("a program's files failed", "error", err)
-	}
+	s.upgraded(w, r, attachProtocol, func(conn *net.UnixConn, h *host.Host) {
+		log := logs.Attach.Of(s.log).With("host", h.Name())
+		if err := s.networks.Serve(s.programs, conn, s.cluster, h, log); err != nil && s.programs.Err() == nil {
+			log.Warn("a program's files failed", "error", err)
+		}
+	})
 }

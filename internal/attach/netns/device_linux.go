@@ -56,15 +56,12 @@ func deviceOn(fd int) (d *Device, err error) {
 func (d *Device) BatchSize() int { return 34 }
 
 // Read waits for packets, and puts each at offset in a buffer of its own. One that
-// does not fit is cut short. Close makes it fail with [os.ErrClosed].
+// does not fit is cut short. It fails only for good, with [os.ErrClosed].
 func (d *Device) Read(packets [][]byte, sizes []int, offset int) (n int, err error) {
 	for d.cutter.done() {
 		size, err := d.file.Read(d.in)
-		if errors.Is(err, unix.EBADFD) { // the device was deleted
-			err = os.ErrClosed
-		}
-		if err != nil {
-			return 0, err
+		if err != nil { // deleting the device gives one of several
+			return 0, os.ErrClosed
 		}
 		d.cutter.begin(d.in[:size])
 	}

@@ -91,18 +91,25 @@ func Run(conn *net.UnixConn, spec Spec) (exit int, err error) {
 	if len(spec.Args) == 0 {
 		return 1, errors.New("no command to run")
 	}
+	signals := make(chan os.Signal, 32)
+	notify(signals, relayed)
+	defer signal.Stop(signals)
 	start, command := startAlone, launch{Args: spec.Args, Env: spec.Env, Ignored: atStart.ignored}
 	network := new(pass)
 	if spec.Network {
-		// This may take a while, during which a signal may simply end the process.
-		if network, err = askForNetwork(conn); err != nil {
+		interrupted := closeOnSignal(conn) // the host may take a while to come up
+		network, err = askForNetwork(conn)
+		if sig := interrupted(); sig != 0 {
+			if err == nil {
+				network.close()
+			}
+			return 128 + int(sig), nil
+		}
+		if err != nil {
 			return 1, err
 		}
 		start = network.start
 	}
-	signals := make(chan os.Signal, 32)
-	notify(signals, relayed)
-	defer signal.Stop(signals)
 	var s *stages
 	raw, err := conn.SyscallConn()
 	if err == nil {

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"io"
 	"os"
 	"os/signal"
 	"strconv"
@@ -21,6 +22,24 @@ var (
 func notify(c chan<- os.Signal, signals []syscall.Signal) {
 	for _, sig := range signals {
 		signal.Notify(c, sig)
+	}
+}
+
+// closeOnSignal closes c at a fatal signal. The result ends that, and returns the signal or 0.
+func closeOnSignal(c io.Closer) func() syscall.Signal {
+	signals, caught := make(chan os.Signal, 1), make(chan syscall.Signal)
+	notify(signals, fatal)
+	go func() {
+		sig, came := (<-signals).(syscall.Signal)
+		if came {
+			c.Close()
+		}
+		caught <- sig
+	}()
+	return func() syscall.Signal {
+		signal.Stop(signals)
+		close(signals)
+		return <-caught
 	}
 }
 
