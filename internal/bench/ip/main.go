@@ -13,7 +13,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"log"
 	"os"
 	"os/exec"
@@ -168,22 +167,30 @@ func (b *bench) start(ready string, args ...string) (*exec.Cmd, error) {
 	defer out.Close()
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = out, out
-	var input io.Writer
-	if input, err = cmd.StdinPipe(); err == nil {
+	if _, err = cmd.StdinPipe(); err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
 		return nil, err
 	}
 	b.running = append(b.running, cmd)
-	fmt.Fprintln(input) // for a prompt
 	var text []byte
+	if !b.await(func() bool {
+		text, _ = os.ReadFile(out.Name())
+		return strings.Contains(string(text), ready)
+	}) {
+		return nil, fmt.Errorf("%v is not ready:\n%s", args, text)
+	}
+	return cmd, nil
+}
+
+func (b *bench) await(holds func() bool) bool {
 	for began := time.Now(); time.Since(began) < 30*time.Second && b.ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-		if text, err = os.ReadFile(out.Name()); err != nil || strings.Contains(string(text), ready) {
-			return cmd, err
+		if holds() {
+			return true
 		}
 	}
-	return nil, fmt.Errorf("%v is not ready:\n%s", args, text)
+	return false
 }
 
 func (b *bench) stop() {

@@ -3,7 +3,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -73,8 +75,14 @@ func (b *bench) between(name string, devices [2]string, mtu int) (*path, error) 
 
 // vde has Ethernet's MTU, as vde_switch carries no longer frames.
 func (b *bench) vde() (*path, error) {
-	if _, err := b.start("vde$", "vde_switch", "--sock", filepath.Join(os.TempDir(), "vde"), "--tap", "tap0", "--tap", "tap1"); err != nil {
+	if _, err := b.start("", "vde_switch", "--sock", filepath.Join(os.TempDir(), "vde"), "--tap", "tap0", "--tap", "tap1"); err != nil {
 		return nil, err
+	}
+	if !b.await(func() bool {
+		_, err := net.InterfaceByName("tap1")
+		return err == nil
+	}) {
+		return nil, errors.New("vde_switch has made no devices")
 	}
 	return b.between("vde_switch", [2]string{"tap0", "tap1"}, 1500)
 }
