@@ -23,6 +23,7 @@ var overTCP = map[string]web.Access{
 	"GET /v1/counters": web.Reading,
 	"GET /v1/topology": web.Reading,
 
+	"GET /v1/addr":      web.WithToken,
 	"GET /v1/discover":  web.WithToken,
 	"GET /v1/trace":     web.WithToken,
 	"POST /v1/down":     web.WithToken,

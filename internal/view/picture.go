@@ -5,6 +5,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/plain"
 	"github.com/ibex-fabric/ibex/topology"
 )
 
@@ -44,9 +45,11 @@ type Link struct {
 	// The rates are in bytes a second.
 	RateAB float64 `json:"rate_ab,omitempty"`
 	RateBA float64 `json:"rate_ba,omitempty"`
-	// Errors sums the error counters of both ends, but for LinkDowned, which is Downs.
-	Errors uint64 `json:"errors,omitempty"`
-	Downs  uint64 `json:"downs,omitempty"`
+	// The error counters of both ends are summed in three kinds: the link's own errors,
+	// sound packets that were dropped, and how often it went down.
+	Errors   uint64 `json:"errors,omitempty"`
+	Discards uint64 `json:"discards,omitempty"`
+	Downs    uint64 `json:"downs,omitempty"`
 }
 
 // A ManagerState is a port that has a manager. More is known only if ibex runs it.
@@ -101,7 +104,7 @@ func (p *picture) paint(s *Sight, r roster) {
 	for i, plan := range s.Nodes {
 		n := &p.nodes[i]
 		n.Description, n.State = s.Node(plan)
-		n.Description, n.Fault = Plain(n.Description), faults[topology.PortRef{Node: plan}]
+		n.Description, n.Fault = plain.Text(n.Description), faults[topology.PortRef{Node: plan}]
 		for number := range plan.Ports {
 			if number == 0 && plan.Type != ib.Switch {
 				continue
@@ -132,7 +135,7 @@ func (s *Sight) managerState(at topology.PortRef) ManagerState {
 			status := m.Status()
 			state.State, state.Phase, state.Sweeps = status.State.String(), status.Phase, status.Sweeps
 			if status.Err != nil {
-				state.Error = Plain(status.Err.Error())
+				state.Error = plain.Text(status.Err.Error())
 			}
 		}
 	}
@@ -167,11 +170,17 @@ func (s *Sight) count(l *Link, ends [2]topology.PortRef, cs *fabric.Counters) fl
 			continue
 		}
 		f.out[end], f.in[end], l.Downs = cs[fabric.XmitData], cs[fabric.RcvData], max(l.Downs, cs[fabric.LinkDowned])
-		for c, value := range cs[:fabric.NumMainCounters] {
-			if c := fabric.Counter(c); value != 0 && c.IsError() && c != fabric.LinkDowned {
-				l.Errors += min(value, math.MaxUint64-l.Errors)
-			}
-		}
+		add(&l.Errors, cs, fabric.SymbolErrors, fabric.LinkErrorRecoveries, fabric.RcvErrors, fabric.RcvRemotePhysicalErrors,
+			fabric.LinkIntegrityErrors, fabric.ExcessiveBufferOverruns)
+		add(&l.Discards, cs, fabric.RcvSwitchRelayErrors, fabric.XmitDiscards, fabric.XmitConstraintErrors, fabric.RcvConstraintErrors,
+			fabric.VL15Dropped, fabric.QP1Dropped)
 	}
 	return f
+}
+
+// add stops at the top, as counters do.
+func add(sum *uint64, cs *fabric.Counters, which ...fabric.Counter) {
+	for _, c := range which {
+		*sum += min(cs[c], math.MaxUint64-*sum)
+	}
 }

@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/fabric"
@@ -174,24 +172,4 @@ func (s *Sight) endPort(name string) (topology.PortRef, error) {
 		return ports[active], nil
 	}
 	return ports[max(cabled, 0)], nil
-}
-
-// Plain writes as escapes whatever in a text is not printable or not UTF-8, so that
-// it can neither steer a terminal nor turn the text around it.
-func Plain(text string) string {
-	isOdd := func(r rune) bool { return r == utf8.RuneError || !unicode.IsPrint(r) }
-	if !strings.ContainsFunc(text, isOdd) {
-		return text
-	}
-	var b strings.Builder
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		piece := text[:size]
-		if isOdd(r) {
-			piece = strings.Trim(strconv.Quote(piece), `"`)
-		}
-		b.WriteString(piece)
-		text = text[size:]
-	}
-	return b.String()
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/plain"
 	"github.com/ibex-fabric/ibex/internal/view"
 	"github.com/ibex-fabric/ibex/mad"
 	"github.com/ibex-fabric/ibex/topology"
@@ -115,7 +116,7 @@ func (s *scrape) choose(names []string) error {
 // Describe says nothing, which leaves the collector unchecked.
 func (*scrape) Describe(chan<- *prometheus.Desc) {}
 
-// add takes only labels that are UTF-8, as names and [view.Plain] text are.
+// add takes only labels that are UTF-8, as names and the results of [plain.Text] are.
 func (s *scrape) add(f family, value float64, labels ...string) {
 	s.out <- prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
 }
@@ -145,7 +146,7 @@ func (s *scrape) Collect(out chan<- prometheus.Metric) {
 			}
 		}
 		if shown {
-			s.add(nodeInfoMetric, 1, s.Names.Name(n), n.Type.String(), n.GUID.String(), view.Plain(description))
+			s.add(nodeInfoMetric, 1, s.Names.Name(n), n.Type.String(), n.GUID.String(), plain.Text(description))
 		}
 	}
 	for kind := ib.Adapter; kind <= ib.Router; kind++ {

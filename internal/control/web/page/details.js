@@ -15,7 +15,7 @@ import { condition, describeLink, describeNode, describeState, nodeOf } from "./
  * @property {(choice: Choice | undefined) => void} choose
  * @property {(choice: Choice) => void} visit choose, and bring into sight
  * @property {(end: "from" | "to", name: string) => void} route
- * @property {(route: string, name: string) => void} change
+ * @property {(route: string, name: string, more?: object) => void} change
  */
 
 const signs = { down: "✕", waiting: "○", degraded: "▼", errors: "◆", sound: "" };
@@ -111,7 +111,11 @@ export class Details {
     const counters = [...new Set(ports.flatMap((p) => Object.entries(p?.counters ?? {}).flatMap(([name, value]) => value ? name : [])))];
     return [
       fabric.title(l),
-      el("p", "buttons", verdict(condition(l), [describeState(l), l.fault].filter(Boolean).join(" · ")), cutter(fabric, l, this.actions)),
+      el("p", "buttons", verdict(condition(l), [describeState(l), l.fault].filter(Boolean).join(" · ")), cutter(fabric, l, this.actions),
+        !fabric.readOnly && l.fault && button("", "End the fault", "fault", () => this.actions.change("mend", ends[0])),
+        !fabric.readOnly && counters.length > 0 && button("", "Zero the counters", "zero", () => {
+          for (const end of ends) this.actions.change("counter/set", end, { values: Object.fromEntries(counters.map((name) => [name, 0])) });
+        })),
       el("table", "",
         el("tr", "", el("td", ""), ...ends.map((port) => el("th", "", button("name", port, "end " + port, () => this.actions.visit({ name: nodeOf(port) }))))),
         row("State", ports.map((p) => p && `${p.state}, ${p.phys_state}`)),
@@ -132,6 +136,7 @@ export function showTroubles(fabric, actions) {
   ];
   const more = nodes.length + unwell.length - rows.length;
   find("troubles", HTMLElement).hidden = rows.length === 0;
+  Object.assign(find("mend", HTMLElement), { hidden: fabric.readOnly, onclick: () => actions.change("mend", "") });
   fill(find("trouble-list", HTMLElement), ...rows, more > 0 && el("li", "more", `and ${more.toLocaleString("en")} more`));
 
   const busy = fabric.managers.find((m) => m.phase)?.phase;

@@ -45,10 +45,11 @@ export function drawCables(pen, scene) {
   const inside = (x, y) => x >= 0 && x <= pen.width && y >= 0 && y <= pen.height;
   const all = curves(pen, scene, scene.layout.lines);
   const near = sample(all.filter((c) => inside(c.x1, c.y1) && inside(c.x2, c.y2)), mostCables);
-  const leaving = sample(all.filter((c) => !inside(c.x1, c.y1) || !inside(c.x2, c.y2)), mostCables / 5);
+  // Across a stretched tree, those that only pass by would be a solid band.
+  const leaving = sample(all.filter((c) => inside(c.x1, c.y1) !== inside(c.x2, c.y2) || !scene.layout.shape.flat && !inside(c.x1, c.y1)), mostCables / 5);
   /** @param {number} n */
   const alpha = (n) => clamp(7 / Math.sqrt(n), 0.07, 0.85);
-  pen.lines(leaving, pen.colors.cable, 1 / devicePixelRatio, alpha(near.length + leaving.length) * 0.6);
+  pen.lines(leaving, pen.colors.cable, 1 / devicePixelRatio, alpha(near.length + leaving.length) * 0.45);
   pen.lines(near, pen.colors.cable, near.length < 200 ? 1.4 : 1 / devicePixelRatio, alpha(near.length));
   return near.length + leaving.length;
 }
@@ -64,7 +65,7 @@ export function drawThings(pen, scene) {
 
   drawTraffic(pen, scene);
   pen.lines(curves(pen, scene, scene.chosenLinks.filter(isLine)), colors.ink, scene.chosenLinks.length > 1 ? 1.2 : 4, 0.7);
-  pen.lines(curves(pen, scene, scene.formerRoute.map((hop) => hop.link)), colors.route, 7, 0.22);
+  pen.lines(curves(pen, scene, scene.formerRoute.map((hop) => hop.link)), colors.route, 7, 0.28);
   for (const kind of troubles) {
     pen.troubled(curves(pen, scene, sample(by[kind].filter(isLine), mostTroubled)), kind, by[kind].length > mostMarks / 3);
   }
@@ -112,14 +113,15 @@ function drawPlace(pen, { fabric }, p) {
   }
 }
 
-/** Draws the hops that are lines, which go beneath the boxes, or the others. @param {Pen} pen @param {Scene} scene @param {boolean} lines */
-function drawRoute(pen, scene, lines) {
+/** Only the hops to a tree's cells go above the boxes, which would hide them. @param {Pen} pen @param {Scene} scene @param {boolean} beneath */
+function drawRoute(pen, scene, beneath) {
   for (const { link, backward } of scene.route) {
-    if (!scene.layout.cellOf(link) !== lines) continue;
+    const cell = scene.layout.cellOf(link);
+    if (beneath === Boolean(cell && scene.layout.shape.flat)) continue;
     for (const curve of curves(pen, scene, [link])) {
       pen.lines([curve], pen.colors.route, 11, 0.16);
       pen.lines([curve], pen.colors.route, 3.5);
-      if (lines) pen.arrow(curve, backward, 0.62);
+      if (!cell) pen.arrow(curve, backward, 0.62);
     }
   }
 }
@@ -137,7 +139,10 @@ function drawFlags(pen, { fabric, layout, route, chosenPlaces }) {
   for (const p of chosenPlaces) pen.box(p, { edge: pen.colors.ink, width: 2, grow: stops.has(p) ? 5.5 : 3 });
   for (const manager of fabric.managers) {
     const p = layout.homes[fabric.named.get(manager.node)?.[0] ?? -1];
-    if (p && seen(p)) pen.flag("SM", p.x + (p.angle ? 0 : p.w / 2), p.y - p.h / 2 - (hasRoom(p) && !p.angle ? 2 : 11), pen.colors.ink);
+    if (!p || !seen(p)) continue;
+    const inward = p.w / 2 + 14, beside = hasRoom(p) ? { x: p.x + p.w / 2, y: p.y - p.h / 2 - 4 } : { x: p.x, y: p.y + p.h / 2 + 12 };
+    const { x, y } = p.angle ? { x: p.x - inward * Math.cos(p.angle), y: p.y - inward * Math.sin(p.angle) } : beside;
+    pen.flag("SM", x, y, pen.colors.ink);
   }
   for (const p of new Set([...stops, ...chosenPlaces])) {
     if (!hasRoom(p) && seen(p)) pen.flag(p.label, p.x, p.y + (p.h / 2 + 15) * (p.kind === "switch" ? -1 : 1), stops.has(p) ? pen.colors.route : pen.colors.ink);
@@ -149,7 +154,7 @@ export const legend = [
   ["Active", (pen, c) => pen.lines([c], pen.colors.cable, 1.4)],
   ["Traffic", (pen, c) => pen.lines([c], pen.colors.traffic, 5, 0.85)],
   ["Route", (pen, c) => (pen.lines([c], pen.colors.route, 3), pen.arrow(c, false, 0.5))],
-  ["Former route", (pen, c) => pen.lines([c], pen.colors.route, 7, 0.22)],
+  ["Former route", (pen, c) => pen.lines([c], pen.colors.route, 7, 0.28)],
   ...troubles.map((kind) => /** @type {[string, (pen: Pen, c: Curve) => void]} */ ([
     kind[0].toUpperCase() + kind.slice(1),
     (pen, c) => (pen.troubled([c], kind, false), pen.mark(along(c, 0.5), kind, 6.5)),

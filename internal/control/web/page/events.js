@@ -36,7 +36,7 @@ export function logChanges(fabric, update) {
     const old = fabric.links[l.index], downs = (l.downs ?? 0) - (old.downs ?? 0);
     if (l.state !== old.state || l.link !== old.link) news.push([`${fabric.title(l)} ${l.state === "Active" ? "active, " : ""}${describeState(l)}`, condition(l)]);
     else if (downs > 0) news.push([`${fabric.title(l)} went down ${count(downs, "time")}`, "down"]);
-    else if (l.errors && !old.errors) news.push([`${fabric.title(l)} has errors`, "errors"]);
+    else if (condition(l) === "errors" && condition(old) !== "errors") news.push([`${fabric.title(l)} has errors`, "errors"]);
   }
   for (const [text, kind] of news.slice(0, mostAtOnce)) log(text, kind);
   if (news.length > mostAtOnce) log("and " + count(news.length - mostAtOnce, "more change"));

@@ -1,6 +1,6 @@
 // What the page knows of the fabric, and the words for it.
 
-import { count, rate } from "./dom.js";
+import { count, naturally, rate } from "./dom.js";
 
 /**
  * @typedef {object} Node
@@ -29,6 +29,7 @@ import { count, rate } from "./dom.js";
  * @property {number} [rate_ab]
  * @property {number} [rate_ba]
  * @property {number} [errors]
+ * @property {number} [discards]
  * @property {number} [downs]
  *
  * @typedef {{port: string, node: string, state?: string, phase?: string, sweeps?: number, error?: string}} Manager
@@ -36,6 +37,9 @@ import { count, rate } from "./dom.js";
  * @typedef {"down" | "waiting" | "errors" | "degraded" | "sound"} Condition
  * @typedef {{name: string} | {port: string}} Choice a node or host, or the cable in a port
  */
+
+/** Any link that goes down discards a few packets, which is not worth a mark for good. */
+const manyDiscards = 100;
 
 export class Fabric {
   /** @param {Update} whole */
@@ -55,6 +59,7 @@ export class Fabric {
     for (const n of this.nodes) {
       if (n.host) this.named.set(n.host, [...this.named.get(n.host) ?? [], n.index]);
     }
+    for (const indexes of this.named.values()) indexes.sort((a, b) => naturally(this.nodes[a].name, this.nodes[b].name));
     this.hosts = this.named.size;
     this.switches = this.nodes.filter((n) => n.type === "switch").length;
     for (const n of this.nodes) {
@@ -94,7 +99,7 @@ export function condition(l) {
   if (l.state === "Down") return "down";
   if (l.state !== "Active") return "waiting";
   if (l.best) return "degraded";
-  return l.errors || l.fault ? "errors" : "sound";
+  return l.errors || l.fault || (l.discards ?? 0) >= manyDiscards ? "errors" : "sound";
 }
 
 /** @param {Link} l */
@@ -108,7 +113,8 @@ export function describeState(l) {
 
 /** @param {Link} l */
 export function describeLink(l) {
-  return [describeState(l), l.fault, l.errors && count(l.errors, "error"), traffic(l) && rate(traffic(l))].filter(Boolean).join(" · ");
+  const discards = condition(l) === "errors" && l.discards && count(l.discards, "discard");
+  return [describeState(l), l.fault, l.errors && count(l.errors, "error"), discards, traffic(l) && rate(traffic(l))].filter(Boolean).join(" · ");
 }
 
 /** @param {Node} n */

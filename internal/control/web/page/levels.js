@@ -18,7 +18,11 @@ export function findLevels(graph, hosts) {
   const share = (s) => hosts(s) / (hosts(s) + far(s).length);
   const all = [...graph.keys()];
   // Real spines often have a few hosts too, such as the manager's.
-  let front = all.filter((s) => hosts(s) > 0 && !far(s).some((t) => share(t) > 2 * share(s)));
+  const leaves = new Set(all.filter((s) => hosts(s) > 0 && !far(s).some((t) => share(t) > 2 * share(s))));
+  // Only its name tells a leaf with no hosts from a switch above the spines.
+  const leafStems = new Set([...leaves].map(stem));
+  for (const s of [...leaves].flatMap(far)) leafStems.delete(stem(s));
+  let front = all.filter((s) => leaves.has(s) || leafStems.has(stem(s)));
   /** @type {Map<Place, number>} */
   const level = new Map();
   /** @type {Place[][]} */
@@ -34,8 +38,15 @@ export function findLevels(graph, hosts) {
     cables += far(s).length;
     flat += far(s).filter((t) => level.get(t) === level.get(s)).length;
   }
-  return all.length > 4 && (flat > cables / 3 || levels.length > 7) ? undefined : levels;
+  if (all.length > 4 && (flat > cables / 3 || levels.length > 7)) return undefined;
+  // What only a few switches of a level lead to is not above them, but a branch with no hosts.
+  const top = levels.findIndex((row, i) => i > 0 && row.filter((s) => far(s).some((t) => level.get(t) === i + 1)).length < row.length / 3);
+  if (top > 0) levels.splice(top + 1).forEach((row, i) => levels[Math.max(0, top - 1 - i)].push(...row));
+  return levels;
 }
+
+/** @param {Place} s */
+const stem = (s) => s.label.replace(/\d+/g, "");
 
 /**
  * Sets each switch's `u`, its place from left to right between 0 and 1, and its `room`.

@@ -32,8 +32,8 @@ const actions = {
     if (place) map.reveal(place, true);
   },
   route: (end, name) => route.set(end, name),
-  async change(what, name) {
-    refused = await post(what, { name }).then(() => "", explain);
+  async change(what, name, more) {
+    refused = await post(what, { name, ...more }).then(() => "", explain);
     wake();
   },
 };
@@ -73,6 +73,7 @@ async function refresh() {
 async function watch() {
   for (;;) {
     const began = performance.now(), woken = new Promise((resolve) => wake = () => resolve(undefined));
+    const before = map.scene;
     let pause = shortestPause;
     if (document.hidden) {
       followHosts(false);
@@ -84,7 +85,8 @@ async function watch() {
       });
       fill(notice, text);
       notice.hidden = !text;
-      setTimeout(wake, Math.min(longestPause, Math.max(pause, 4 * (performance.now() - began))));
+      const took = map.scene === before ? performance.now() - began : 0; // a new layout is no measure of the next update
+      setTimeout(wake, Math.min(longestPause, Math.max(pause, 4 * took)));
     }
     await woken;
   }

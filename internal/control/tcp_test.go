@@ -1,0 +1,112 @@
+//go:build unix
+
+package control
+
+import (
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/control/web"
+	"github.com/ibex-fabric/ibex/internal/smtest"
+)
+
+// documentedRoutes returns the word in the column TCP for each route of the manual.
+func documentedRoutes(t *testing.T) map[string]string {
+	manual := string(smtest.Must(os.ReadFile("../../docs/http.md"))(t))
+	routes := map[string]string{}
+	for _, row := range regexp.MustCompile(`(?m)^\|([^|]+)\|.*\| (read|token|no) \|$`).FindAllStringSubmatch(manual, -1) {
+		for route := range strings.SplitSeq(row[1], ",") {
+			routes[strings.Trim(route, " `")] = row[2]
+		}
+	}
+	return routes
+}
+
+// serveTCP returns a function that asks over TCP, with the token or without.
+func serveTCP(t *testing.T) (*Server, func(route string, withToken bool, body string) (int, string)) {
+	tcp := smtest.Must(web.Listen(web.Config{Address: "0"}))(t)
+	c := smtest.Must(cluster.Start(smtest.Load(t, ""), cluster.Config{Boot: -1}))(t)
+	s := Serve(smtest.Must(Listen(socketPath(t)))(t), c, slog.New(slog.DiscardHandler), WithHTTP(tcp))
+	t.Cleanup(s.Close)
+	base, token, _ := strings.Cut(tcp.Link(), "/#token=")
+	return s, func(route string, withToken bool, body string) (int, string) {
+		method, path, _ := strings.Cut(route, " ")
+		request := smtest.Must(http.NewRequestWithContext(t.Context(), method, base+path, strings.NewReader(body)))(t)
+		if request.Close = true; withToken {
+			request.Header.Set("Authorization", "Bearer "+token)
+		}
+		response, err := http.DefaultTransport.RoundTrip(request)
+		smtest.Check(t, err)
+		defer response.Body.Close()
+		if response.StatusCode == http.StatusOK { // it may be a stream
+			return response.StatusCode, ""
+		}
+		return response.StatusCode, string(smtest.Must(io.ReadAll(response.Body))(t))
+	}
+}
+
+func TestEveryRouteIsAsDocumented(t *testing.T) {
+	documented := documentedRoutes(t)
+	s, ask := serveTCP(t)
+	served := slices.Sorted(slices.Values(s.http.Handler.(*router).patterns))
+	if diff := cmp.Diff(slices.Sorted(maps.Keys(documented)), served); diff != "" {
+		t.Errorf("docs/http.md (-) and the server (+) differ:\n%s", diff)
+	}
+	for route, want := range documented {
+		got := "read"
+		if status, body := ask(route, false, ""); status == http.StatusUnauthorized {
+			got = "token"
+		} else if strings.Contains(body, "is not served") {
+			got = "no"
+		}
+		if got != want {
+			t.Errorf("over TCP, %s is %q, but documented as %q", route, got, want)
+		}
+	}
+}
+
+func TestTheTokenOpensNoProgramOrStream(t *testing.T) {
+	_, ask := serveTCP(t)
+	for _, route := range []string{
+		"POST /v1/attach", "POST /v1/console", "POST /v1/capture", "POST /v1/stream", "POST /v1/link/../attach", "POST /v1/link/%2e%2e/console", "POST //v1/console",
+	} {
+		if status, body := ask(route, true, ""); status != http.StatusNotFound || !strings.Contains(body, "is not served") {
+			t.Errorf("%s: %d %s", route, status, body)
+		}
+	}
+}
+
+func TestNothingChangesWithoutTheToken(t *testing.T) {
+	s, ask := serveTCP(t)
+	smtest.Check(t, s.cluster.Wait(t.Context()))
+	for route := range maps.Keys(overTCP) {
+		if strings.HasPrefix(route, "GET") {
+			ask(route+"?name=node1&host=node2&from=node3&to=node4&ports=node5", false, "")
+			ask(route+"?name=node1&from=node3&to=node4", false, "")
+			ask(route+"?host=node2", false, "")
+		}
+	}
+	ask("POST /v1/link/down", false, `{"name": "leaf1:7"}`)
+	if status := s.cluster.Status(); status.StartedHosts != 0 || len(status.DownLinks) != 0 {
+		t.Errorf("%d hosts have started, and %v is down", status.StartedHosts, status.DownLinks)
+	}
+	ask("GET /v1/status?name=node1", true, "")
+	ask("POST /v1/link/down", true, `{"name": "leaf1:7"}`)
+	if status := s.cluster.Status(); status.StartedHosts != 1 || len(status.DownLinks) != 1 {
+		t.Errorf("with the token, %d hosts have started, and %v is down", status.StartedHosts, status.DownLinks)
+	}
+	if status, body := ask("POST /v1/down", true, ""); status != http.StatusOK {
+		t.Errorf("down: %d %s", status, body)
+	}
+	<-s.Down()
+}
