@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ibex-fabric/ibex/internal/plain"
 	"github.com/ibex-fabric/ibex/topology"
 )
 
@@ -23,7 +24,7 @@ func jsonFlag(cmd *cobra.Command, set *bool) {
 // show prints a result as JSON, or as text whose tabs make columns.
 func show[T any](result T, asJSON bool, text func(io.Writer, T)) error {
 	if asJSON {
-		encoder := json.NewEncoder(os.Stdout)
+		encoder := json.NewEncoder(plain.JSON(os.Stdout))
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(result)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/logs"
 	"github.com/ibex-fabric/ibex/internal/names"
+	"github.com/ibex-fabric/ibex/internal/plain"
 )
 
 const maxBody = 64 << 10
@@ -60,7 +61,7 @@ func respond(w http.ResponseWriter, result any, err error) {
 		w.WriteHeader(statusOf(err))
 		result = failure{err.Error()}
 	}
-	_ = json.NewEncoder(w).Encode(result) // the client may be gone
+	_ = json.NewEncoder(plain.JSON(w)).Encode(result) // the client may be gone
 }
 
 func statusOf(err error) int {
