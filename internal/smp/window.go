@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -29,8 +28,6 @@ const maxSlots = 256
 // ErrLost fails a request that was never sent, because its route passes a
 // switch that has stopped answering. It is also a [mad.ErrTimeout].
 var ErrLost = fmt.Errorf("%w from a switch on the way", mad.ErrTimeout)
-
-var errMalformed = errors.New("malformed response")
 
 // Config sets up a [Window]. Zero means the default.
 type Config struct {
@@ -69,6 +66,7 @@ type Window struct {
 	free    []uint8
 	lastTID uint32
 
+	burst   burst
 	out, in mad.Message
 	path    [mad.MaxHops + 1]uint8
 
@@ -91,7 +89,7 @@ func Open(port mad.Port, cfg Config) (*Window, error) {
 	cfg.PerSwitch = cmp.Or(max(cfg.PerSwitch, 0), DefaultPerSwitch)
 	w := &Window{port: port, cfg: cfg, slots: make([]slot, cfg.InFlight), free: make([]uint8, 0, cfg.InFlight)}
 	w.check = Op{Method: mad.MethodGet, Attr: mad.AttrNodeInfo, Done: w.checked}
-	w.out = mad.Message{Peer: mad.Address{LID: ib.PermissiveLID}, Timeout: cfg.Timeout, Retries: cfg.Retries, Data: make(mad.Datagram, mad.Size)}
+	w.out.Data, w.burst = make(mad.Datagram, mad.Size), newBurst(port)
 	w.pace.limit = cfg.InFlight
 	w.forget()
 	if err := w.register(); err != nil {
@@ -129,6 +127,7 @@ func (w *Window) Reset() error {
 func (w *Window) forget() {
 	w.epoch++
 	w.backlog, w.line, w.suspects, w.parked, w.troubled = backlog{}, line{}, nil, nil, false
+	w.burst.size = 0
 	clear(w.slots)
 	w.free = w.free[:0]
 	for i := range w.slots {
@@ -176,29 +175,52 @@ func (w *Window) Run(ctx context.Context) error {
 		if received && ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err := w.port.Receive(ctx, &w.in); err != nil {
-			return err
+		var err error
+		if m := w.burst.peek(); m != nil {
+			err = w.completeExchanged(m)
+		} else {
+			err = w.receive(ctx)
 		}
-		if w.in.Agent == w.agent {
-			w.complete(&w.in)
-		} else if w.cfg.Other != nil {
-			w.cfg.Other(&w.in)
+		if err != nil {
+			return err
 		}
 	}
 }
 
+func (w *Window) receive(ctx context.Context) error {
+	if err := w.port.Receive(ctx, &w.in); err != nil {
+		return err
+	}
+	if w.in.Agent == w.agent {
+		w.complete(&w.in)
+	} else if w.cfg.Other != nil {
+		w.cfg.Other(&w.in)
+	}
+	return nil
+}
+
 func (w *Window) fill() error {
+	if w.burst.port != nil {
+		return w.fillBursts()
+	}
 	for w.flying() < w.pace.limit {
 		t, r := w.next()
 		if t == nil {
 			break
 		}
-		if err := w.send(t, r, w.firstAttempt(t, r.Via)); errors.Is(err, mad.ErrClosed) || errors.Is(err, mad.ErrRemoved) {
+		if err := w.unsent(r, w.send(t, r, w.firstAttempt(t, r.Via))); err != nil {
 			return err
-		} else if err != nil {
-			w.finish(r, nil, err)
 		}
 	}
+	return nil
+}
+
+// unsent fails a request if its sending did, unless the port itself is gone.
+func (w *Window) unsent(r Request, err error) error {
+	if err == nil || errors.Is(err, mad.ErrClosed) || errors.Is(err, mad.ErrRemoved) {
+		return err
+	}
+	w.finish(r, nil, err)
 	return nil
 }
 
@@ -228,83 +250,6 @@ func (w *Window) park(t *Target) bool {
 		t.parked, w.parked = true, append(w.parked, t)
 	}
 	return true
-}
-
-func (w *Window) send(t *Target, r Request, try attempt) error {
-	if w.troubled {
-		if lost, _ := t.way(); lost {
-			return ErrLost
-		}
-	}
-	path := t.Path
-	if r.Via != 0 {
-		path = append(append(w.path[:0], path...), r.Via)
-	}
-	if len(path) > mad.MaxHops {
-		return fmt.Errorf("%w: a directed route has at most %d hops", mad.ErrInvalid, mad.MaxHops)
-	}
-	index := w.free[len(w.free)-1]
-	w.lastTID += maxSlots
-	tid := w.lastTID | uint32(index)
-
-	w.out.Agent = w.agent
-	mad.SMP(w.out.Data).Init(mad.Route{Path: path}, 0, r.Op.Method, r.Op.Attr, r.Modifier)
-	w.out.Data.SetTID(uint64(tid))
-	mad.SMP(w.out.Data).SetMKey(try.key)
-	if r.Op.Fill != nil {
-		r.Op.Fill(r, mad.SMP(w.out.Data).Data())
-	}
-	if err := w.port.Send(&w.out); err != nil {
-		return err
-	}
-	w.free = w.free[:len(w.free)-1]
-	s := &w.slots[index]
-	s.Request, s.attempt, s.target, s.tid, s.round = r, try, t, tid, w.pace.round
-	t.flying++
-	return nil
-}
-
-func (w *Window) complete(m *mad.Message) {
-	if len(m.Data) < mad.HeaderSize {
-		return
-	}
-	tid := uint32(m.Data.TID())
-	index := int(tid % maxSlots)
-	if index >= len(w.slots) || w.slots[index].target == nil || w.slots[index].tid != tid {
-		return // for a request that Reset dropped
-	}
-	s := w.slots[index]
-	w.slots[index] = slot{}
-	w.free = append(w.free, uint8(index))
-	s.target.flying--
-	// Staying with the same few switches keeps their tables in the cache.
-	w.line.pushFront(s.target)
-
-	if m.Err == nil {
-		w.learn(&s)
-		w.speedUp()
-	}
-	switch {
-	case m.Err != nil && w.retry(s):
-	case m.Err != nil:
-		w.timeouts.Add(1)
-		w.slowDown(&s)
-		if s.Op != &w.check {
-			w.suspect(s.target)
-		}
-		w.finish(s.Request, nil, m.Err)
-	case len(m.Data) < mad.Size || m.Data.AttrID() != s.Op.Attr:
-		w.finish(s.Request, nil, errMalformed)
-	case m.Data.Status() != mad.StatusOK:
-		w.finish(s.Request, nil, m.Data.Status())
-	default:
-		w.finish(s.Request, mad.SMP(m.Data).Data(), nil)
-	}
-}
-
-func (w *Window) finish(r Request, data []byte, err error) {
-	w.done.Add(1)
-	r.Op.Done(r, data, err)
 }
 
 // suspect asks every switch on the way to t whether it is still there. If one

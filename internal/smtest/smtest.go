@@ -12,6 +12,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/internal/cluster"
 	"github.com/ibex-fabric/ibex/internal/sm"
+	"github.com/ibex-fabric/ibex/internal/smp"
 	"github.com/ibex-fabric/ibex/mad"
 	"github.com/ibex-fabric/ibex/topology"
 )
@@ -153,6 +154,19 @@ func (p *Tap) Send(m *mad.Message) error {
 		m = &bent
 	}
 	return p.Port.Send(m)
+}
+
+// Exchange implements [smp.Exchanger]. While a test watches, all goes through Send and Receive.
+func (p *Tap) Exchange(smps []mad.Message) error {
+	if sent, received := p.hooks(); sent == nil && received == nil {
+		if port, ok := p.Port.(smp.Exchanger); ok {
+			return port.Exchange(smps)
+		}
+	}
+	for i := range smps {
+		smps[i].Err = p.Send(&smps[i])
+	}
+	return nil
 }
 
 // Receive implements [mad.Port].

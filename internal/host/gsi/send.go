@@ -46,21 +46,29 @@ func (p *Port) Send(m *mad.Message) error {
 		return err
 	}
 	out := s.newSend(a, m)
+	if !m.Data.IsResponse() && (out.isRequest || !p.keepsIDs) {
+		out.data.SetTID(a.stampFor(uint32(m.Data.TID())))
+	}
 	now := w.Now()
 	s.recorder.MAD(now, s.name, "sent", m.Peer.LID, out.data)
 	if err := out.transmit(s, w); err != nil || !out.isRequest && !out.transfer.active() {
 		s.recycle(out)
 		return err
 	}
-	s.deadlines.begin(out, a, now.Add(out.patience()))
+	s.await(out, now)
+	return nil
+}
+
+// await starts the clock for a message that has been sent.
+func (s *Service) await(out *send, sent time.Time) {
+	s.deadlines.begin(out, out.agent, sent.Add(out.patience()))
 	if out.isRequest {
 		s.requests.add(out)
 	}
 	if out.transfer.active() {
-		a.port.longBytes += len(out.data)
+		out.agent.port.longBytes += len(out.data)
 		s.transfers[out.key()] = out
 	}
-	return nil
 }
 
 func (s *Service) check(a *agent, m *mad.Message) error {
@@ -116,9 +124,6 @@ func (s *Service) newSend(a *agent, m *mad.Message) *send {
 		out.loan = s.account.borrow()
 		out.data = out.loan.bytes[:]
 		clear(out.data[copy(out.data, m.Data):])
-	}
-	if !m.Data.IsResponse() && (out.isRequest || !a.port.keepsIDs) {
-		out.data.SetTID(a.stampFor(uint32(m.Data.TID())))
 	}
 	return out
 }

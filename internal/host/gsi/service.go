@@ -38,6 +38,7 @@ type Service struct {
 	requests   requests
 	transfers  map[transferKey]*send
 	assemblies map[transferKey]*assembly
+	exchanges  []exchange
 	spare      *send
 	deadlines  deadlines
 }
@@ -137,7 +138,10 @@ func (s *Service) complete(w *fabric.Work, c hca.Completion) {
 	defer s.mu.Unlock()
 	qp, d := ib.QPN(c.ID), mad.Datagram(c.Buffer)
 	q := &s.queues[qp]
-	if len(d) == mad.Size && d.BaseVersion() == 1 && d.Class().IsSubnet() == (qp == ib.QP0) {
+	switch {
+	case len(d) != mad.Size || d.BaseVersion() != 1 || d.Class().IsSubnet() != (qp == ib.QP0):
+	case d.IsResponse() && s.answerExchange(w, &c.From, d):
+	default:
 		s.dispatch(w, &arrival{qp: qp, from: c.From, data: d, buffer: &q.posted, at: w.Now()})
 	}
 	// Posting fails only once the queue pair is closed, and then it does not matter.

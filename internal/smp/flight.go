@@ -1,0 +1,100 @@
+package smp
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/mad"
+)
+
+var errMalformed = errors.New("malformed response")
+
+func (w *Window) send(t *Target, r Request, try attempt) error {
+	err := w.prepare(&w.out, t, r, try)
+	if err == nil {
+		if err = w.port.Send(&w.out); err != nil {
+			w.vacate(uint8(w.lastTID))
+		}
+	}
+	return err
+}
+
+// prepare makes the message of a request, and gives it a slot.
+func (w *Window) prepare(m *mad.Message, t *Target, r Request, try attempt) error {
+	if w.troubled {
+		if lost, _ := t.way(); lost {
+			return ErrLost
+		}
+	}
+	path := t.Path
+	if r.Via != 0 {
+		path = append(append(w.path[:0], path...), r.Via)
+	}
+	if len(path) > mad.MaxHops {
+		return fmt.Errorf("%w: a directed route has at most %d hops", mad.ErrInvalid, mad.MaxHops)
+	}
+	index := w.free[len(w.free)-1]
+	w.lastTID = w.lastTID&^(maxSlots-1) + maxSlots + uint32(index)
+
+	m.Agent, m.Peer, m.Timeout, m.Retries, m.Err = w.agent, mad.Address{LID: ib.PermissiveLID}, w.cfg.Timeout, w.cfg.Retries, nil
+	mad.SMP(m.Data).Init(mad.Route{Path: path}, 0, r.Op.Method, r.Op.Attr, r.Modifier)
+	m.Data.SetTID(uint64(w.lastTID))
+	mad.SMP(m.Data).SetMKey(try.key)
+	if r.Op.Fill != nil {
+		r.Op.Fill(r, mad.SMP(m.Data).Data())
+	}
+	w.free = w.free[:len(w.free)-1]
+	s := &w.slots[index]
+	s.Request, s.attempt, s.target, s.tid, s.round = r, try, t, w.lastTID, w.pace.round
+	t.flying++
+	return nil
+}
+
+// vacate frees a slot, and returns what it held.
+func (w *Window) vacate(index uint8) slot {
+	s := w.slots[index]
+	w.slots[index] = slot{}
+	w.free = append(w.free, index)
+	s.target.flying--
+	// Staying with the same few switches keeps their tables in the cache.
+	w.line.pushFront(s.target)
+	return s
+}
+
+func (w *Window) complete(m *mad.Message) {
+	if len(m.Data) < mad.HeaderSize {
+		return
+	}
+	tid := uint32(m.Data.TID())
+	index := int(tid % maxSlots)
+	if index >= len(w.slots) || w.slots[index].target == nil || w.slots[index].tid != tid {
+		return // for a request that Reset dropped
+	}
+	s := w.vacate(uint8(index))
+	if m.Err == nil {
+		w.learn(&s)
+		w.speedUp()
+	}
+	switch {
+	case m.Err != nil && w.retry(s):
+	case m.Err != nil:
+		w.timeouts.Add(1)
+		w.slowDown(&s)
+		if s.Op != &w.check {
+			w.suspect(s.target)
+		}
+		w.finish(s.Request, nil, m.Err)
+	case len(m.Data) < mad.Size || m.Data.AttrID() != s.Op.Attr:
+		w.finish(s.Request, nil, errMalformed)
+	case m.Data.Status() != mad.StatusOK:
+		w.finish(s.Request, nil, m.Data.Status())
+	default:
+		w.finish(s.Request, mad.SMP(m.Data).Data(), nil)
+	}
+}
+
+func (w *Window) finish(r Request, data []byte, err error) {
+	w.done.Add(1)
+	r.Op.Done(r, data, err)
+}
