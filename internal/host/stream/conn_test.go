@@ -247,7 +247,9 @@ func TestSendsAllocateNothingAndOffersLittle(t *testing.T) {
 		for size, most := range map[int]float64{1: 0, 32 << 10: 0, mib: 10} {
 			out, in := make([]byte, size), make([]byte, size)
 			const runs = 100
-			reading := later(func() error { return repeat(1+runs, func(c net.Conn) error { _, err := io.ReadFull(c, in); return err })(far) })
+			reading := later(func() error {
+				return repeat(1+runs, func(c net.Conn) error { _, err := io.ReadFull(c, in); return err })(far)
+			})
 			if got := testing.AllocsPerRun(runs, func() { must(near.Write(out)); synctest.Wait() }); got > most {
 				w.Errorf("a write of %d bytes allocates %v times", size, got)
 			}
