@@ -94,6 +94,7 @@ func rootCommand() *cobra.Command {
 		Example: `  ibex run -- ibstat                       run a tool on a small cluster
   ibex run cluster.topo -- iblinkinfo      ... on yours, from ibnetdiscover's output
   ibex up                                  keep a cluster running for the other commands`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

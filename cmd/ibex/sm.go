@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"github.com/ibex-fabric/ibex/internal/sm"
@@ -87,6 +88,10 @@ func (f *smFlags) run(ctx context.Context) error {
 		defer source.Close()
 		server.ServeReadOnly(source, log)
 		announceMap(server)
+	}
+	// A standby, or a manager whose link is down, is ready too.
+	if _, err := systemd.SdNotify(false, systemd.SdNotifyReady); err != nil {
+		log.Warn("cannot tell systemd that the manager is running", "error", err)
 	}
 	if f.once {
 		return bringUp(ctx, manager)

@@ -1,0 +1,57 @@
+# "goreleaser release --snapshot --clean" builds the archives and Debian packages in dist/.
+version: 2
+project_name: ibex
+
+before:
+  hooks:
+    - rm -rf packaging/generated
+    - go run -tags manpages ./cmd/ibex packaging/generated
+    - gzip -9nr packaging/generated/man1
+
+builds:
+  - main: ./cmd/ibex
+    env: [CGO_ENABLED=0]
+    flags: [-trimpath]
+    ldflags: [-s -w]
+    goos: [linux]
+    goarch: [amd64, arm64]
+    mod_timestamp: "{{ .CommitTimestamp }}"
+
+snapshot:
+  version_template: "{{ .Version }}+git{{ .CommitTimestamp }}.{{ .ShortCommit }}"
+
+archives:
+  - wrap_in_directory: true
+    files:
+      - README.md
+      - docs/*
+      - {src: packaging/generated/man1/*, dst: man1}
+      - {src: packaging/generated/ibex.*, dst: completions}
+      - {src: packaging/ibex-sm.*, dst: systemd}
+
+nfpms:
+  - formats: [deb]
+    file_name_template: "{{ .ConventionalFileName }}"
+    maintainer: The ibex project
+    homepage: https://github.com/ibex-fabric/ibex
+    section: net
+    description: |-
+      InfiniBand fabric, hosts and subnet manager in user space
+      Runs unmodified InfiniBand tools on an emulated copy of a cluster, in which
+      anything can be broken, and can manage a subnet in place of OpenSM.
+    recommends: [infiniband-diags]
+    contents:
+      - {src: packaging/generated/man1/*, dst: /usr/share/man/man1/}
+      - {src: packaging/generated/ibex.bash, dst: /usr/share/bash-completion/completions/ibex}
+      - {src: packaging/generated/ibex.zsh, dst: /usr/share/zsh/vendor-completions/_ibex}
+      - {src: packaging/generated/ibex.fish, dst: /usr/share/fish/vendor_completions.d/ibex.fish}
+      - {src: packaging/ibex-sm.service, dst: /usr/lib/systemd/system/ibex-sm.service}
+      - {src: packaging/ibex-sm.default, dst: /etc/default/ibex-sm, type: config|noreplace}
+      - {src: README.md, dst: /usr/share/doc/ibex/README.md}
+      - {src: docs/*, dst: /usr/share/doc/ibex/docs/}
+
+changelog:
+  disable: true
+
+release:
+  disable: true

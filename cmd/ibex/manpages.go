@@ -1,0 +1,30 @@
+//go:build manpages
+
+package main
+
+import (
+	"errors"
+	"log"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra/doc"
+)
+
+// With this tag the program only writes its man pages and shell completions to
+// the directory that it is given. The packages need them, and users do not.
+func init() {
+	root, dir := rootCommand(), os.Args[1]
+	root.DisableAutoGenTag = true
+	pages := filepath.Join(dir, "man1")
+	if err := errors.Join(
+		os.MkdirAll(pages, 0o755),
+		doc.GenManTree(root, &doc.GenManHeader{Source: "ibex", Manual: "ibex manual"}, pages),
+		root.GenBashCompletionFileV2(filepath.Join(dir, "ibex.bash"), true),
+		root.GenZshCompletionFile(filepath.Join(dir, "ibex.zsh")),
+		root.GenFishCompletionFile(filepath.Join(dir, "ibex.fish"), true),
+	); err != nil {
+		log.Fatal(err)
+	}
+	os.Exit(0)
+}
