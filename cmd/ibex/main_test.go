@@ -47,14 +47,9 @@ func TestCommandsThatRunPrograms(t *testing.T) {
 }
 
 func TestEveryCommandHasAnExample(t *testing.T) {
-	var check func(*cobra.Command)
-	check = func(cmd *cobra.Command) {
+	eachCommand(rootCommand(), func(cmd *cobra.Command) {
 		if cmd.Short == "" || !strings.Contains(cmd.Example, cmd.CommandPath()) {
 			t.Errorf("%s has the example %q", cmd.CommandPath(), cmd.Example)
 		}
-		for _, sub := range cmd.Commands() {
-			check(sub)
-		}
-	}
-	check(rootCommand())
+	})
 }
