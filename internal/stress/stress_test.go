@@ -2,6 +2,7 @@ package stress
 
 import (
 	"fmt"
+	"os"
 	"runtime"
 	"testing"
 	"time"
@@ -49,11 +50,15 @@ func TestEveryOrderIsDealtOnce(t *testing.T) {
 
 func TestMemoryAndGoroutinesStayFlat(t *testing.T) {
 	if testenv.Race || testing.Short() {
-		t.Skip("ten thousand cycles take too long in this mode")
+		t.Skip("thousands of cycles take too long in this mode")
+	}
+	first, last := 300, 1500
+	if os.Getenv("IBEX_LONG") != "" {
+		first, last = 1000, 10_000
 	}
 	var heap, goroutines []int
-	passes(t, "mixed", Options{Cycles: 10_000, Seed: 1, Adapters: 1, Progress: func(done, _ int) {
-		if done == 1000 || done == 10_000 {
+	passes(t, "mixed", Options{Cycles: last, Seed: 1, Adapters: 1, Progress: func(done, _ int) {
+		if done == first || done == last {
 			time.Sleep(11 * time.Second) // for the transfers that were cut off to time out
 			var stats runtime.MemStats
 			runtime.GC()
@@ -62,10 +67,10 @@ func TestMemoryAndGoroutinesStayFlat(t *testing.T) {
 			heap, goroutines = append(heap, int(stats.HeapAlloc)), append(goroutines, runtime.NumGoroutine())
 		}
 	}})
-	t.Logf("at cycles 1,000 and 10,000: %v bytes, %v goroutines", heap, goroutines)
+	t.Logf("at cycles %d and %d: %v bytes, %v goroutines", first, last, heap, goroutines)
 	// Queues keep the size of their worst moment, which may come late; but one
-	// buffer lost in each cycle would be 2.5 MB. A timer may be running, too.
-	if heap[1] > heap[0]+1<<20 || goroutines[1] > goroutines[0]+2 {
+	// MAD buffer lost in each cycle would show. A timer may be running, too.
+	if heap[1] > heap[0]+min(1<<20, 256*(last-first)) || goroutines[1] > goroutines[0]+2 {
 		t.Error("they grew")
 	}
 }
