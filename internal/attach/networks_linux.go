@@ -20,7 +20,7 @@ const (
 	// A command waits this long for its host's interfaces to come up, or be refused.
 	startupLimit = 10 * time.Second
 	// A namespace outlasts its last command by this long, at most, to deliver what that wrote.
-	lingerLimit = time.Second
+	lingerLimit = 5 * time.Second
 )
 
 // NetworkAvailable reports why a [Command] cannot have its host's network here, and

@@ -67,13 +67,14 @@ func TestAHostsProgramsShareANetworkThatIsNotTheMachines(t *testing.T) {
 
 func TestWhatTheLastProgramWroteArrives(t *testing.T) {
 	t.Parallel()
-	needNetwork(t, "bash", "busybox", "ss")
+	needNetworkAdmin(t, "bash", "busybox", "ss")
 	d := up(t)
 	content := d.randomFile("original", 1<<20)
-	// The reader's delay leaves most of it in the writer's socket.
-	server := d.startNet("node8", "exec busybox nc -l -p 9 -e sh -c 'sleep 0.2; cat >copy'")
+	// Most of it is still in the writer's socket when the writer ends.
+	server := d.startNet("node8", "exec busybox nc -l -p 9 -e sh -c 'until [ -e written ]; do sleep 0.01; done; sleep 0.3; cat >copy'")
 	eventually(t, "the server", func() bool { return d.net("node8", "ss -Hltn") != "" })
-	d.net("node1", "bash -c 'cat original >/dev/tcp/node8/9'")
+	d.net("node1", `echo 4096 4194304 4194304 >/proc/sys/net/ipv4/tcp_wmem
+		bash -c 'cat original >/dev/tcp/node8/9'; touch written`)
 	server.succeed()
 	if got, err := os.ReadFile(filepath.Join(d.dir, "copy")); !bytes.Equal(got, content) {
 		t.Errorf("%d bytes arrived, and differ: %v", len(got), err)
