@@ -19,46 +19,32 @@ import (
 	"github.com/ibex-fabric/ibex/topology"
 )
 
-// A family is the metrics of one name.
-type family struct {
-	desc *prometheus.Desc
-	kind prometheus.ValueType
-}
-
-func newFamily(name, help string, labels ...string) family {
-	kind := prometheus.GaugeValue
-	if strings.HasSuffix(name, "_total") {
-		kind = prometheus.CounterValue
-	}
-	return family{prometheus.NewDesc("ibex_"+name, help, labels, nil), kind}
-}
-
 var (
-	nodesMetric    = newFamily("nodes", "Switches, adapters and routers.", "type")
-	absentMetric   = newFamily("nodes_absent", "Nodes that are off, asleep, removed or out of reach.", "type")
-	portsMetric    = newFamily("ports", "Ports that have a cable.", "state")
-	degradedMetric = newFamily("ports_degraded", "Ports whose link is narrower or slower than both ends support.")
+	nodesMetric    = &family{"nodes", "Switches, adapters and routers."}
+	absentMetric   = &family{"nodes_absent", "Nodes that are off, asleep, removed or out of reach."}
+	portsMetric    = &family{"ports", "Ports that have a cable."}
+	degradedMetric = &family{"ports_degraded", "Ports whose link is narrower or slower than both ends support."}
 
-	smStateMetric  = newFamily("sm_state", "1 for the state that the manager is in.", "manager", "state")
-	smUpMetric     = newFamily("sm_subnet_up", "1 if the manager is master, and its last sweep did all that it set out to.", "manager")
-	sweepsMetric   = newFamily("sm_sweeps_total", "Sweeps that ran to their end.", "manager", "kind")
-	smpsMetric     = newFamily("sm_smps_total", "Subnet management requests that the manager has made.", "manager")
-	timeoutsMetric = newFamily("sm_smp_timeouts_total", "Subnet management requests that got no response.", "manager")
-	trapsMetric    = newFamily("sm_traps_total", "Traps that the manager has received.", "manager")
-	requestsMetric = newFamily("sa_requests_total", "Requests to subnet administration.", "manager", "method", "attribute", "result")
+	smStateMetric  = &family{"sm_state", "1 for the state that the manager is in."}
+	smUpMetric     = &family{"sm_subnet_up", "1 if the manager is master, and its last sweep did all that it set out to."}
+	sweepsMetric   = &family{"sm_sweeps_total", "Sweeps that ran to their end."}
+	smpsMetric     = &family{"sm_smps_total", "Subnet management requests that the manager has made."}
+	timeoutsMetric = &family{"sm_smp_timeouts_total", "Subnet management requests that got no response."}
+	trapsMetric    = &family{"sm_traps_total", "Traps that the manager has received."}
+	requestsMetric = &family{"sa_requests_total", "Requests to subnet administration."}
 
-	nodeInfoMetric  = newFamily("node_info", "What a node is.", "node", "type", "guid", "description")
-	portInfoMetric  = newFamily("port_info", "Where a port's cable leads.", "node", "port", "peer_node", "peer_port")
-	portStateMetric = newFamily("port_state", "The port's state: 1 Down, 2 Init, 3 Armed, 4 Active.", "node", "port")
-	portRateMetric  = newFamily("port_rate_bytes_per_second", "The nominal rate of the port's link.", "node", "port")
+	nodeInfoMetric  = &family{"node_info", "What a node is."}
+	portInfoMetric  = &family{"port_info", "Where a port's cable leads."}
+	portStateMetric = &family{"port_state", "The port's state: 1 Down, 2 Init, 3 Armed, 4 Active."}
+	portRateMetric  = &family{"port_rate_bytes_per_second", "The nominal rate of the port's link."}
 
-	counterMetrics = func() (families [fabric.NumMainCounters]family) {
+	counterMetrics = func() (families [fabric.NumMainCounters]*family) {
 		for c := range fabric.NumMainCounters {
 			name, help := strings.ToLower(strings.TrimPrefix(cmp.Or(c.File(), "qp1_dropped"), "port_")), "The port's "+c.String()
 			if isData(c) {
 				name, help = name+"_bytes", help+", times four"
 			}
-			families[c] = newFamily("port_"+name+"_total", help+".", "node", "port")
+			families[c] = &family{"port_" + name + "_total", help + "."}
 		}
 		return families
 	}()
@@ -69,6 +55,8 @@ func isData(c fabric.Counter) bool { return c == fabric.XmitData || c == fabric.
 func metricsOf(source view.Source) http.HandlerFunc {
 	// All the ports of a large fabric take much memory, so such scrapes take turns.
 	turn := make(chan struct{}, 1)
+	process := prometheus.NewRegistry()
+	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return func(w http.ResponseWriter, r *http.Request) {
 		names, need := r.URL.Query()["ports"], view.NoCounters
 		if len(names) > 0 {
@@ -80,23 +68,22 @@ func metricsOf(source view.Source) http.HandlerFunc {
 			}
 			need = view.FreshCounters
 		}
-		s := scrape{Sight: source.Look(r.Context(), need)}
+		s := scrape{Sight: source.Look(r.Context(), need), exposition: newExposition(process)}
 		if err := s.choose(names); err != nil {
 			refuse(w, http.StatusNotFound, err)
 			return
 		}
-		registry := prometheus.NewRegistry()
-		registry.MustRegister(&s, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+		s.collect()
+		promhttp.HandlerFor(&s.exposition, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 	}
 }
 
-// A scrape is a collector for one request.
+// A scrape is the work of one request.
 type scrape struct {
 	view.Sight
+	exposition
 	chosen map[topology.PortRef]bool // the ports that get metrics of their own
 	all    bool                      // and every one with a cable
-	out    chan<- prometheus.Metric
 }
 
 func (s *scrape) choose(names []string) error {
@@ -113,16 +100,7 @@ func (s *scrape) choose(names []string) error {
 	return nil
 }
 
-// Describe says nothing, which leaves the collector unchecked.
-func (*scrape) Describe(chan<- *prometheus.Desc) {}
-
-// add takes only labels that are UTF-8, as names and the results of [plain.Text] are.
-func (s *scrape) add(f family, value float64, labels ...string) {
-	s.out <- prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
-}
-
-func (s *scrape) Collect(out chan<- prometheus.Metric) {
-	s.out = out
+func (s *scrape) collect() {
 	for _, m := range s.Managers {
 		s.addManager(m)
 	}
@@ -146,17 +124,17 @@ func (s *scrape) Collect(out chan<- prometheus.Metric) {
 			}
 		}
 		if shown {
-			s.add(nodeInfoMetric, 1, s.Names.Name(n), n.Type.String(), n.GUID.String(), plain.Text(description))
+			s.add(nodeInfoMetric, 1, labels("description", plain.Text(description), "guid", n.GUID.String(), "node", s.Names.Name(n), "type", n.Type.String()))
 		}
 	}
 	for kind := ib.Adapter; kind <= ib.Router; kind++ {
-		s.add(nodesMetric, nodes[kind], kind.String())
-		s.add(absentMetric, absent[kind], kind.String())
+		s.add(nodesMetric, nodes[kind], labels("type", kind.String()))
+		s.add(absentMetric, absent[kind], labels("type", kind.String()))
 	}
 	for state := ib.PortDown; state <= ib.PortActive; state++ {
-		s.add(portsMetric, ports[state], strings.ToLower(state.String()))
+		s.add(portsMetric, ports[state], labels("state", strings.ToLower(state.String())))
 	}
-	s.add(degradedMetric, degraded)
+	s.add(degradedMetric, degraded, nil)
 }
 
 func one(holds bool) float64 {
@@ -169,27 +147,28 @@ func one(holds bool) float64 {
 func (s *scrape) addManager(m view.Manager) {
 	name, status := m.GUID().String(), m.Status()
 	for _, state := range []mad.SMState{mad.SMNotActive, mad.SMDiscovering, mad.SMStandby, mad.SMMaster} {
-		s.add(smStateMetric, one(status.State == state), name, state.String())
+		s.add(smStateMetric, one(status.State == state), labels("manager", name, "state", state.String()))
 	}
-	s.add(smUpMetric, one(status.Up), name)
-	s.add(sweepsMetric, float64(status.Sweeps-status.Partial), name, "heavy")
-	s.add(sweepsMetric, float64(status.Partial), name, "partial")
-	s.add(smpsMetric, float64(status.SMPs), name)
-	s.add(timeoutsMetric, float64(status.Timeouts), name)
-	s.add(trapsMetric, float64(status.Traps), name)
+	s.add(smUpMetric, one(status.Up), labels("manager", name))
+	s.add(sweepsMetric, float64(status.Sweeps-status.Partial), labels("kind", "heavy", "manager", name))
+	s.add(sweepsMetric, float64(status.Partial), labels("kind", "partial", "manager", name))
+	s.add(smpsMetric, float64(status.SMPs), labels("manager", name))
+	s.add(timeoutsMetric, float64(status.Timeouts), labels("manager", name))
+	s.add(trapsMetric, float64(status.Traps), labels("manager", name))
 	for kind, count := range m.Requests() {
-		s.add(requestsMetric, float64(count), name, kind.Method.String(), kind.Record(), string(kind.Result))
+		s.add(requestsMetric, float64(count), labels("attribute", kind.Record(), "manager", name, "method", kind.Method.String(), "result", string(kind.Result)))
 	}
 }
 
 func (s *scrape) addPort(at topology.PortRef, port view.PortFacts) {
 	const bytesInMegabit = 1e6 / 8
 	node, number := s.Names.Name(at.Node), strconv.Itoa(int(at.Port))
+	own := labels("node", node, "port", number)
 	if port.Peer.Node != nil {
-		s.add(portInfoMetric, 1, node, number, s.Names.Name(port.Peer.Node), strconv.Itoa(int(port.Peer.Port)))
+		s.add(portInfoMetric, 1, labels("node", node, "peer_node", s.Names.Name(port.Peer.Node), "peer_port", strconv.Itoa(int(port.Peer.Port)), "port", number))
 	}
-	s.add(portStateMetric, float64(port.State), node, number)
-	s.add(portRateMetric, float64(port.Link.Rate())*bytesInMegabit, node, number)
+	s.add(portStateMetric, float64(port.State), own)
+	s.add(portRateMetric, float64(port.Link.Rate())*bytesInMegabit, own)
 	var counters fabric.Counters
 	if !s.Counters(at, &counters) {
 		return
@@ -199,6 +178,6 @@ func (s *scrape) addPort(at topology.PortRef, port view.PortFacts) {
 		if isData(c) {
 			value *= 4
 		}
-		s.add(counterMetrics[c], value, node, number)
+		s.add(counterMetrics[c], value, own)
 	}
 }

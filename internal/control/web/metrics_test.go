@@ -89,6 +89,14 @@ func TestHostileDescriptionsAreTextInMetricsAndTheMap(t *testing.T) {
 			t.Errorf("no description is %s", label)
 		}
 	}
+	seen := map[string]bool{}
+	for line := range strings.Lines(metrics) {
+		if series := line[:strings.LastIndex(line, " ")]; seen[series] {
+			t.Errorf("%s is there twice", series)
+		} else {
+			seen[series] = true
+		}
+	}
 	check := exec.CommandContext(t.Context(), testenv.Program(t, "promtool"), "check", "metrics")
 	check.Stdin = strings.NewReader(metrics)
 	if out, err := check.CombinedOutput(); err != nil {
@@ -109,5 +117,12 @@ func TestEveryMetricIsDocumented(t *testing.T) {
 	}
 	if len(served) == 0 {
 		t.Error("there are no metrics")
+	}
+}
+
+func BenchmarkMetricsOfAllPorts(b *testing.B) {
+	s := serve(b, smtest.Load(b, "fattree:radix=36,levels=3"))
+	for b.Loop() {
+		b.SetBytes(int64(len(s.get(b, "metrics?ports=all", http.StatusOK))))
 	}
 }
