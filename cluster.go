@@ -1,6 +1,6 @@
 // Package ibex runs an InfiniBand cluster inside a Go process: switches, cables,
-// hosts and a subnet manager. It needs no privilege, file or socket, and works
-// under testing/synctest.
+// hosts and a subnet manager. It needs no privilege, file or socket, and all but
+// its TCP and UDP works under testing/synctest.
 //
 // Code that is written against [mad.Port] runs on a [Host] as it does on
 // hardware, and there any cable, switch, adapter or host can be taken away at

@@ -69,9 +69,6 @@ func TestAFabricGrowsAndShrinks(t *testing.T) {
 		lid := firstPort(c, "fresh").LID
 		ok(t, clientOn(t, c, "fresh").GetCounters(t.Context(), firstPort(c, "node1").LID, 1, new(mad.PortCounters)))
 
-		listener := must(must(c.Host("fresh")).Listen("tcp", ":80"))
-		ok(t, must(must(c.Host("node1")).Dial(t.Context(), "tcp", "fresh:80")).Close(), listener.Close())
-
 		ok(t, c.SetLink("extra:3", ibex.LinkFault{Width: ib.Width1x}), c.MoveHost("fresh", "extra:7"))
 		has("extra:7 fresh mlx5_0:1 1xEDR")
 		if now := firstPort(c, "fresh"); now.LID != lid || now.State != ib.PortActive {
@@ -95,6 +92,16 @@ func TestAFabricGrowsAndShrinks(t *testing.T) {
 			t.Errorf("the manager has not moved to the last switch, but has LID %v", smLID)
 		}
 	})
+}
+
+// The IP stack needs real time.
+func TestAnAddedHostIsReachedByName(t *testing.T) {
+	c := must(ibex.Start(roomy(), ibex.Options{}))
+	defer c.Close()
+	ok(t, c.AddHost(ibex.NewNode{Name: "fresh", To: []string{"leaf2"}}))
+	settle(t, c)
+	listener := must(must(c.Host("fresh")).Listen("tcp", ":80"))
+	ok(t, must(must(c.Host("node1")).Dial(t.Context(), "tcp", "fresh:80")).Close(), listener.Close())
 }
 
 func TestAChangeThatCannotBeMadeChangesNothing(t *testing.T) {

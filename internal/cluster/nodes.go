@@ -50,7 +50,7 @@ const (
 // New nodes get GUIDs from here on, which is past those of the generators.
 const (
 	firstNewGUID ib.GUID = 0x0002c903_02000010
-	newGUIDStep          = 0x10
+	newGUIDStep  ib.GUID = 0x10
 )
 
 var plainName = regexp.MustCompile(`^\w[\w.-]{0,47}$`)
