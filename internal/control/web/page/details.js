@@ -129,12 +129,15 @@ export class Details {
 export function showTroubles(fabric, actions) {
   const nodes = fabric.nodes.filter(describeNode), unwell = fabric.links.filter((l) => condition(l) !== "sound");
   const kinds = /** @type {const} */ (["down", "degraded", "errors", "waiting"]).map((kind) => ({ kind, links: unwell.filter((l) => condition(l) === kind) }));
+  // A node that is away explains its cables.
+  const listed = kinds.flatMap(({ links }) => links).filter((l) => l.cut || fabric.nodes[l.a].state === "present" && fabric.nodes[l.b].state === "present");
   const rows = [
     ...nodes.slice(0, mostTroubles).map((n) => el("li", "", el("div", "",
-      button("name", n.name, "see " + n.name, () => actions.visit({ name: n.name })), verdict(n.state === "present" ? "errors" : "down", describeNode(n))))),
-    ...kinds.flatMap(({ links }) => links).slice(0, mostTroubles).map((l) => cableRow(fabric, l, fabric.title(l), actions)),
+      button("name", n.name, "see " + n.name, () => actions.visit({ name: n.name })), verdict(n.state === "present" ? "errors" : "down", describeNode(n))),
+    !fabric.readOnly && Object.assign(button("mend", "Mend", "mend " + n.name, () => actions.change("mend", n.host ?? n.name)), { ariaLabel: "Mend " + (n.host ?? n.name) }))),
+    ...listed.slice(0, mostTroubles).map((l) => cableRow(fabric, l, fabric.title(l), actions)),
   ];
-  const more = nodes.length + unwell.length - rows.length;
+  const more = nodes.length + listed.length - rows.length;
   find("troubles", HTMLElement).hidden = rows.length === 0;
   Object.assign(find("mend", HTMLElement), { hidden: fabric.readOnly, onclick: () => actions.change("mend", "") });
   fill(find("trouble-list", HTMLElement), ...rows, more > 0 && el("li", "more", `and ${more.toLocaleString("en")} more`));

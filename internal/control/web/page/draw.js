@@ -104,8 +104,8 @@ function drawPlace(pen, { fabric }, p) {
   } else if (p.kind === "switch") {
     pen.box(p, { fill: colors.switch, text, ink: colors["switch-ink"] });
   } else {
-    const link = fabric.links[p.link], busy = link && traffic(link) > 0;
-    pen.box(p, { fill: hasRoom(p) ? colors.host : colors["host-edge"], edge: p.kind === "host" ? colors["host-edge"] : undefined, text, ink: colors.ink });
+    const link = p.link < 0 ? undefined : fabric.links[p.link], busy = link && traffic(link) > 0;
+    pen.box(p, { fill: hasRoom(p) ? colors.host : colors["host-edge"], edge: p.kind === "host" ? colors["host-edge"] : undefined, text: hasRoom(p) ? text : "", ink: colors.ink });
     if (busy) { // a bar along the cell, which grows with the load
       const w = p.w < 12 ? p.w : p.w * (0.1 + 0.9 * load(link)), h = hasRoom(p) ? 2 : p.h * (p.w < 12 ? 0.3 + 0.7 * load(link) : 1);
       pen.box(p.angle ? { ...p, w, h } : { x: p.x - (p.w - w) / 2, y: p.y + (p.h - h) / 2, w, h, angle: 0 }, { fill: colors.traffic });

@@ -44,7 +44,7 @@ export function logChanges(fabric, update) {
   for (const m of update.managers) {
     const old = fabric.managers.find(({ port }) => port === m.port);
     if (!old || old.state !== m.state) log(`The manager on ${m.port} is ${m.state ?? "running"}`);
-    else if (old.sweeps !== m.sweeps) log(`The manager on ${m.port} finished sweep ${m.sweeps}`);
+    else if (old.sweeps !== m.sweeps) log(`Sweep ${m.sweeps} of ${m.node} is done`);
   }
 }
 

@@ -41,6 +41,9 @@ import { count, naturally, rate } from "./dom.js";
 /** Any link that goes down discards a few packets, which is not worth a mark for good. */
 const manyDiscards = 100;
 
+/** Rates below this many bytes a second are not spelt out, or each sweep would move the lists' buttons. */
+const trickle = 125e3;
+
 export class Fabric {
   /** @param {Update} whole */
   constructor(whole) {
@@ -114,7 +117,7 @@ export function describeState(l) {
 /** @param {Link} l */
 export function describeLink(l) {
   const discards = condition(l) === "errors" && l.discards && count(l.discards, "discard");
-  return [describeState(l), l.fault, l.errors && count(l.errors, "error"), discards, traffic(l) && rate(traffic(l))].filter(Boolean).join(" · ");
+  return [describeState(l), l.fault, l.errors && count(l.errors, "error"), discards, traffic(l) >= trickle && rate(traffic(l))].filter(Boolean).join(" · ");
 }
 
 /** @param {Node} n */

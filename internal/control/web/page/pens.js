@@ -123,6 +123,7 @@ export class Pen {
       }
     }
     if (text && ink && hasRoom(p)) this.label(text, x, y, p.w - 6, Math.min(13, Math.floor(p.h * 0.5 + 3.5), Math.floor(p.w / 4.5)), ink);
+    else if (text && ink && p.w >= 16 && p.h >= 14) this.label(/\d{1,3}$/.exec(text)?.[0] ?? "", x, y, p.w - 3, 10, ink);
     if (p.angle) g.restore();
   }
 
