@@ -74,3 +74,9 @@ func SampleFrames() [][]byte {
 		(&discovery{header.ICMPv6NeighborAdvert, flagOverride, other, own, other, hardware}).frame(),
 	}
 }
+
+// Timeouts counts the retransmission timeouts of a host's in-process TCP.
+func Timeouts(n *Network) uint64 {
+	s, _ := n.localStack()
+	return s.Stats().TCP.Timeouts.Value()
+}

@@ -70,8 +70,12 @@ func newLocalStack() (*localStack, error) {
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 		HandleLocal:        true,
 	})}
-	sack := tcpip.TCPSACKEnabled(true)
-	if err := errors.Join(stackError(s.SetTransportProtocolOption(tcp.ProtocolNumber, &sack)), s.addNIC(loopbackID, loopback.New(), loopbackPrefixes)); err != nil {
+	set := func(option tcpip.SettableTransportProtocolOption) error {
+		return stackError(s.SetTransportProtocolOption(tcp.ProtocolNumber, option))
+	}
+	// With RACK, once a whole window is lost, this stack may send only two segments for each timeout.
+	withoutRACK := new(tcpip.TCPRecovery(0))
+	if err := errors.Join(set(new(tcpip.TCPSACKEnabled(true))), set(withoutRACK), s.addNIC(loopbackID, loopback.New(), loopbackPrefixes)); err != nil {
 		s.Destroy()
 		return nil, err
 	}

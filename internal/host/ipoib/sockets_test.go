@@ -46,6 +46,9 @@ func (w *world) transfer(near, far net.Conn, change func()) {
 	if !bytes.Equal(sent.Sum(nil), got.Sum(nil)) {
 		w.Error("the checksums differ")
 	}
+	if timeouts := ipoib.Timeouts(w.host("node1").Network()); timeouts > 20 {
+		w.Errorf("it crawled, through %d timeouts", timeouts)
+	}
 }
 
 func TestTCPFinishesWhenItsCableIsCut(t *testing.T) {
