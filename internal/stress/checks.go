@@ -50,9 +50,16 @@ func (r *rig) checkHealth() error {
 // checkRules reports what the hosts themselves have noticed.
 func (r *rig) checkRules() error {
 	for _, h := range r.cluster.Started() {
-		if broken := h.Recorder().Broken(); len(broken) > 0 {
-			return fmt.Errorf("%s broke a rule: %s", h.Name(), broken[0])
+		if err := brokenRule(h); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func brokenRule(h *host.Host) error {
+	if broken := h.Recorder().Broken(); len(broken) > 0 {
+		return fmt.Errorf("%s broke a rule: %s", h.Name(), broken[0])
 	}
 	return nil
 }

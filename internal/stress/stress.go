@@ -137,13 +137,18 @@ func (r *rig) run(ctx context.Context, s scenario) error {
 func (r *rig) watch(work func() error) *Failure {
 	outcome := make(chan *Failure, 1)
 	go func() { outcome <- r.explain(work()) }()
-	tick := time.NewTicker(r.opts.Patience / 10)
+	tick := time.NewTicker(min(r.opts.Patience/10, 500*time.Millisecond))
 	defer tick.Stop()
 	for {
 		select {
 		case failure := <-outcome:
 			return failure
 		case <-tick.C:
+			// A step that has broken a rule may never end, and that is the better report.
+			if _, _, h := r.log.position(); h != nil && brokenRule(h) != nil {
+				r.hung = true
+				return r.explain(brokenRule(h))
+			}
 			if r.log.idle() > r.opts.Patience+2*r.opts.Pause+r.opts.Grace {
 				r.hung = true
 				return r.explain(fmt.Errorf("hung: this step has not finished after %v", r.opts.Patience))
