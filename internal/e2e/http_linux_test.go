@@ -143,6 +143,6 @@ func TestHTTPOfAManagerOnIbsim(t *testing.T) {
 	s.awaitLinks("Active:16")
 	contains(t, s.ask("GET /metrics?ports=leaf2:1", "", http.StatusOK), `ibex_port_rcv_packets_total{node="leaf2",port="1"}`)
 	links := startProcess(t, simtest.Command(t, sim.Name, "", "iblinkinfo")).succeed()
-	contains(t, s.ask("GET /metrics", "", http.StatusOK), fmt.Sprintf("\nibex_ports_degraded %d\n", strings.Count(links, "Could be")))
+	contains(t, s.ask("GET /metrics", "", http.StatusOK)+"#", fmt.Sprintf("ibex_ports_degraded %d #", strings.Count(links, "Could be")))
 	manager.signal(syscall.SIGTERM).succeed()
 }

@@ -26,7 +26,11 @@ func (d *daemon) processes() map[int]string {
 	return found
 }
 
-func (d *daemon) openPorts() int { return strings.Count(d.ibex("trace"), "MAD port, held by") }
+// openPorts counts the MAD ports of programs.
+func (d *daemon) openPorts() int {
+	trace := d.ibex("trace")
+	return strings.Count(trace, "MAD port, held by") - strings.Count(trace, `MAD port, held by "IPoIB"`)
+}
 
 func TestAHundredProgramsAndTheirDeaths(t *testing.T) {
 	needExec(t, "ibnetdiscover", "ibping", "opensm")

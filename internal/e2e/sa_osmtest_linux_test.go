@@ -59,7 +59,7 @@ func TestOsmtest(t *testing.T) {
 func TestOsmtestTakesNDRForImpossible(t *testing.T) {
 	t.Parallel()
 	needExec(t, "osmtest", "saquery")
-	d := up(t, "fattree:radix=4,levels=2,link=4xNDR")
+	d := up(t, "fattree:radix=4,levels=2,link=4xNDR", "--no-ipoib")
 	if d.osmtest("m").wait() == 0 {
 		t.Fatal("the flow passes: this osmtest knows NDR")
 	}

@@ -115,7 +115,7 @@ func TestSaqueryGetsTheSameFromBothManagers(t *testing.T) {
 	// The second manager finds what the first has set, so each goes first once.
 	compare := func(t *testing.T, groups int, differences []difference, flags ...string) {
 		for _, ibexFirst := range []bool{true, false} {
-			d := up(t, topology, "--sm", "none")
+			d := up(t, topology, "--sm", "none", "--no-ipoib") // the order of joins would decide the multicast LIDs
 			var ours map[string][]string
 			if ibexFirst {
 				ours = d.records(d.ibexSM("a", flags...), differences)

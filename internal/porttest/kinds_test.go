@@ -19,7 +19,7 @@ const (
 )
 
 func startCluster(t *testing.T) *cluster.Cluster {
-	c := smtest.Must(cluster.Start(smtest.Load(t, fabric), cluster.Config{}))(t)
+	c := smtest.Must(cluster.Start(smtest.Load(t, fabric), cluster.Config{NoIPoIB: true}))(t) // whose goroutines come and go with an adapter
 	t.Cleanup(c.Close)
 	smtest.Check(t, c.Wait(t.Context()))
 	return c
