@@ -75,7 +75,7 @@ func TestEitherManagerBringsUpEitherFabric(t *testing.T) {
 		name := filepath.Base(f.path)
 		size := f.switches + f.adapters
 		// ibsim loads neither an excerpt nor the output of "ibnetdiscover -p".
-		if !f.complete || filepath.Ext(name) == ".ports" || os.Getenv("IBEX_LONG") != "1" && (size > 1000 || testenv.Race && name != "mixed-ufm-lab-small.topo") {
+		if !f.complete || filepath.Ext(name) == ".ports" || !testenv.Long() && (size > 1000 || testenv.Race && name != "mixed-ufm-lab-small.topo") {
 			continue
 		}
 		for _, fabric := range []string{"ibsim", "ibex"} {

@@ -90,7 +90,7 @@ func TestIbdmchkApprovesRealFabrics(t *testing.T) {
 	for _, path := range corpus(t) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			top := load(t, path)
-			if len(top.Nodes) > 2000 && os.Getenv("IBEX_LONG") != "1" {
+			if len(top.Nodes) > 2000 && !testenv.Long() {
 				t.Skip("ibdmchk is slow on so many nodes: set IBEX_LONG=1")
 			}
 			wantApproved(t, mustMake(t, top, Options{}))

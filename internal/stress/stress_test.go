@@ -2,7 +2,6 @@ package stress
 
 import (
 	"fmt"
-	"os"
 	"runtime"
 	"testing"
 	"time"
@@ -53,7 +52,7 @@ func TestMemoryAndGoroutinesStayFlat(t *testing.T) {
 		t.Skip("thousands of cycles take too long in this mode")
 	}
 	first, last := 300, 1500
-	if os.Getenv("IBEX_LONG") != "" {
+	if testenv.Long() {
 		first, last = 1000, 10_000
 	}
 	var heap, goroutines []int

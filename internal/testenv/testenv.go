@@ -55,3 +55,6 @@ func Directory(t testing.TB, variable string) string {
 	Need(t, err, variable)
 	return dir
 }
+
+// Long reports whether tests are to run at their full size, which is too slow for every run.
+func Long() bool { return os.Getenv("IBEX_LONG") != "" }

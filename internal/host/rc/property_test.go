@@ -3,8 +3,8 @@ package rc
 import (
 	"bytes"
 	"errors"
+	"github.com/ibex-fabric/ibex/internal/testenv"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"testing"
 	"time"
@@ -165,7 +165,7 @@ func runSeed(t *testing.T, seed uint64) (failed bool) {
 
 func TestEachMessageArrivesOnceAndInOrderOrTheQueuePairFails(t *testing.T) {
 	seeds, failures := 400, 0
-	if os.Getenv("IBEX_LONG") != "" {
+	if testenv.Long() {
 		seeds = 20000
 	}
 	for seed := 0; seed < seeds && !t.Failed(); seed++ {

@@ -193,7 +193,7 @@ func impatiently(random *rand.Rand, setDeadline func(time.Time) error, call func
 
 func TestAnyWritesAndReadsOverALossyLinkKeepTheBytes(t *testing.T) {
 	seeds := 8
-	if os.Getenv("IBEX_LONG") != "" {
+	if testenv.Long() {
 		seeds = 400
 	}
 	send := func(random *rand.Rand, c *stream.Conn, data []byte) error {

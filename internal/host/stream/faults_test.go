@@ -7,7 +7,6 @@ import (
 	"hash/crc32"
 	"io"
 	"net"
-	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,7 +22,7 @@ import (
 // transfer sends blocks that all differ, and compares checksums. midway runs when half have been read.
 func (w *world) transfer(from, to *stream.Conn, total, blockSize int, midway func()) {
 	w.Helper()
-	if testenv.Race && os.Getenv("IBEX_LONG") == "" {
+	if testenv.Race && !testenv.Long() {
 		total = min(total, 16*mib)
 	}
 	sent, got := crc32.NewIEEE(), crc32.NewIEEE()

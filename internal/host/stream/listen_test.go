@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"net"
-	"os"
 	"runtime"
 	"strconv"
 	"sync"
@@ -133,7 +132,7 @@ func heap() int {
 
 func TestTenThousandConnectionsAtOnce(t *testing.T) {
 	count := 10000
-	if testenv.Race && os.Getenv("IBEX_LONG") == "" {
+	if testenv.Race && !testenv.Long() {
 		count = 1000
 	}
 	inWorld(t, func(w *world) {
@@ -169,7 +168,7 @@ func TestTenThousandConnectionsAtOnce(t *testing.T) {
 }
 
 func TestAFullBacklogRefuses(t *testing.T) {
-	if testenv.Race && os.Getenv("IBEX_LONG") == "" {
+	if testenv.Race && !testenv.Long() {
 		t.Skip("it is slow under the race detector: set IBEX_LONG=1")
 	}
 	inWorld(t, func(w *world) {
