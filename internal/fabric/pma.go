@@ -20,23 +20,23 @@ func isForPMA(pkt packet.Packet) bool {
 		(d.Method() == mad.MethodGet || d.Method() == mad.MethodSet)
 }
 
-// measure is the performance agent, for a request that came in by port in and
+// measure is the performance agent, for a request that came in by port p and
 // was admitted by its end port.
-func (in *port) measure(w *Work, a Arrival, pkt packet.Packet) {
-	end, h, d := in.endPort(), pkt.UD(), mad.Datagram(pkt.Payload())
+func (p *port) measure(w *Work, a Arrival, pkt packet.Packet) {
+	end, h, d := p.endPort(), pkt.UD(), mad.Datagram(pkt.Payload())
 	if h.QKey != ib.GeneralQKey {
 		end.refuseQKey(w, pkt)
 		return
 	}
-	if in.loses(d, false) {
+	if p.loses(d, false) {
 		return
 	}
-	if d.Answer(end.answerPerformance(d)); in.loses(d, true) {
+	if d.Answer(end.answerPerformance(d)); p.loses(d, true) {
 		return
 	}
 	h.SLID, h.DLID, h.SGID, h.DGID, h.FromQP, h.ToQP = h.DLID, h.SLID, h.DGID, h.SGID, h.ToQP, h.FromQP
 	h.PKey, h.PSN = end.read().pkeys.PKeys[a.PKeyIndex], 0
-	in.reply(w, h.Append(w.Buffer(), d))
+	p.reply(w, h.Append(w.Buffer(), d))
 }
 
 func (p *port) answerPerformance(d mad.Datagram) mad.Status {

@@ -27,8 +27,8 @@ type request struct {
 	bounce   *port // a port to retrain, once the node's lock is free
 }
 
-// manage is the subnet management agent, for an SMP that came in by port in.
-func (in *port) manage(w *Work, pkt packet.Packet) verdict {
+// manage is the subnet management agent, for an SMP that came in by port p.
+func (p *port) manage(w *Work, pkt packet.Packet) verdict {
 	d := mad.Datagram(pkt.Payload())
 	if !d.Class().IsSubnet() || d.BaseVersion() != 1 {
 		return consumed
@@ -37,18 +37,18 @@ func (in *port) manage(w *Work, pkt packet.Packet) verdict {
 	if method == mad.MethodTrap || d.IsResponse() && method != mad.MethodTrapRepress {
 		return forDriver
 	}
-	n, r := in.node, request{in: in, set: method == mad.MethodSet, modifier: d.Modifier(), data: mad.SMP(d).Data()}
+	n, r := p.node, request{in: p, set: method == mad.MethodSet, modifier: d.Modifier(), data: mad.SMP(d).Data()}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
 	case n.power == off || !r.checkMKey(w, pkt):
 		return consumed
 	case method == mad.MethodTrapRepress:
-		in.endPort().repress(d.TID())
+		p.endPort().repress(d.TID())
 		return consumed
 	case d.AttrID() == mad.AttrSMInfo && n.attached != nil:
 		return forDriver
-	case in.loses(d, false):
+	case p.loses(d, false):
 		return consumed
 	}
 	d.Answer(r.answer(d))
@@ -58,15 +58,15 @@ func (in *port) manage(w *Work, pkt packet.Packet) verdict {
 		n.mu.Lock()
 		r.describeAfterBounce(d.AttrID())
 	}
-	if in.loses(d, true) {
+	if p.loses(d, true) {
 		return consumed
 	}
 	source := pkt.DLID()
 	if source == ib.PermissiveLID && d.Class() == mad.ClassSubnet {
-		source = in.endPort().info.LID
+		source = p.endPort().info.LID
 	}
 	pkt.SetLIDs(source, pkt.SLID())
-	in.reply(w, pkt)
+	p.reply(w, pkt)
 	return answered
 }
 
