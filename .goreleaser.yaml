@@ -15,10 +15,10 @@ builds:
     ldflags: [-s -w]
     goos: [linux]
     goarch: [amd64, arm64]
-    mod_timestamp: "{{ .CommitTimestamp }}"
 
 snapshot:
-  version_template: "{{ .Version }}+git{{ .CommitTimestamp }}.{{ .ShortCommit }}"
+  # By the date, as a clone with no remote has no commit here. The binary knows its own.
+  version_template: '{{ .Version }}+{{ .Now.UTC.Format "20060102.150405" }}'
 
 archives:
   - wrap_in_directory: true
