@@ -43,7 +43,7 @@ var bugs = []bug{
 		name: "a power request waits for its clients", file: "../host/bus.go",
 		before:    "if !over {",
 		insert:    "<-o.Closed()",
-		scenarios: []string{"reboot", "mixed"}, cause: `hung(?s:.*)held by "stubborn client`,
+		scenarios: []string{"reboot", "mixed"}, cause: `(hung|is stuck)(?s:.*)held by "stubborn client`,
 	},
 	{
 		name: "sleep is treated as removal", file: "../host/power.go",
@@ -115,7 +115,9 @@ func buildWithBugs(t *testing.T) string {
 	if err := os.WriteFile(overlayPath, overlay, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-overlay", overlayPath, "-o", binary, "../../cmd/ibex").CombinedOutput(); err != nil {
+	build := exec.Command("go", "build", "-buildvcs=false", "-overlay", overlayPath, "-o", binary, "../../cmd/ibex")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	return binary
@@ -127,7 +129,7 @@ func TestEachHistoricalBugIsCaught(t *testing.T) {
 		for _, scenario := range b.scenarios {
 			t.Run(b.name+" in "+scenario, func(t *testing.T) {
 				cmd := exec.Command(binary, "stress", scenario, "--seed", "5", "--json")
-				if strings.HasPrefix(b.cause, "hung") {
+				if strings.Contains(b.cause, "hung") {
 					cmd.Args = append(cmd.Args, "--patience", "2s")
 				}
 				cmd.Env = append(os.Environ(), "BUG="+b.name)

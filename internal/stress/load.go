@@ -92,9 +92,14 @@ func (l *load) proceed(operations int) {
 }
 
 // strike counts a change that is about to be made, and whether it meets requests
-// that it could cut off.
+// that it could cut off. It waits a few turns for some.
 func (l *load) strike() {
-	met := slices.ContainsFunc(l.clients, func(c *client) bool { return c.exposure != untouched && c.requests.port.UnderWay() > 0 })
+	busy := func(c *client) bool { return c.exposure != untouched && c.requests.port.UnderWay() > 0 }
+	met := slices.ContainsFunc(l.clients, busy)
+	for turns := 0; !met && turns < maxHeadStart; turns++ {
+		runtime.Gosched()
+		met = slices.ContainsFunc(l.clients, busy)
+	}
 	l.rig.log.count(func(r *Result) {
 		r.Changes++
 		if met {

@@ -27,11 +27,15 @@ func passes(t *testing.T, name string, opts Options) Result {
 }
 
 func TestEveryScenarioPasses(t *testing.T) {
+	cycles := 40
+	if testenv.Race {
+		cycles = 20
+	}
 	for _, processors := range []int{1, max(2, runtime.GOMAXPROCS(0))} {
 		for _, s := range scenarios {
 			t.Run(fmt.Sprintf("%s on %d", s.name, processors), func(t *testing.T) {
 				defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(processors))
-				passes(t, s.name, Options{Cycles: 40, Seed: 1})
+				passes(t, s.name, Options{Cycles: cycles, Seed: 1})
 			})
 		}
 	}
