@@ -48,10 +48,10 @@ func (b *bench) sendData(header packet.UD, payload []byte) {
 
 // ask sends a datagram to the performance agent at a LID, and returns its answer or nil.
 func (b *bench) ask(lid ib.LID, d mad.Datagram) mad.Datagram {
-	b.received = nil
+	b.forget()
 	b.sendData(packet.UD{SLID: 1, DLID: lid, PKey: ib.DefaultPKey, ToQP: ib.QP1, FromQP: ib.QP1, QKey: ib.GeneralQKey}, d)
-	if i := slices.IndexFunc(b.received, mad.Datagram.IsResponse); i >= 0 {
-		return b.received[i]
+	if i := slices.IndexFunc(b.heard(), mad.Datagram.IsResponse); i >= 0 {
+		return b.heard()[i]
 	}
 	return nil
 }
@@ -197,7 +197,7 @@ func TestASlowAgentHoldsOnlySoManyAnswers(t *testing.T) {
 	onBench(t, func(b *bench) {
 		b.configure()
 		b.nodes["b"].SetLoss(1, fabric.Loss{Delay: time.Second})
-		b.received = nil
+		b.forget()
 		for range 300 {
 			b.want(b.try(mad.MethodGet, toB, 0, new(mad.NodeInfo)), mad.ErrTimeout)
 		}
@@ -237,8 +237,8 @@ func FuzzPerformanceAgent(f *testing.F) {
 			b.configure()
 			d := mad.Datagram(append(data, make([]byte, mad.Size)...)[:mad.Size])
 			d[0], d[1], d[3] = 1, byte(mad.ClassPerformance), byte(mad.MethodGet)+d[3]%2
-			if answer := b.ask(ib.LID(1+to%4), d); len(b.received) != 1 || answer.TID() != d.TID() || answer.Method() != mad.MethodGetResp {
-				b.Errorf("%x got %x", d, b.received)
+			if answer := b.ask(ib.LID(1+to%4), d); len(b.heard()) != 1 || answer.TID() != d.TID() || answer.Method() != mad.MethodGetResp {
+				b.Errorf("%x got %x", d, b.heard())
 			}
 		})
 	})

@@ -3,6 +3,7 @@ package fabric_test
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,6 +24,7 @@ type bench struct {
 	nodes    map[string]*fabric.Node
 	driver   *fabric.Attachment
 	mkey     uint64
+	mu       sync.Mutex
 	received []mad.Datagram
 }
 
@@ -72,7 +74,22 @@ func onBench(t *testing.T, test func(*bench)) {
 }
 
 func (b *bench) Receive(_ *fabric.Work, _ fabric.Arrival, pkt packet.Packet) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	b.received = append(b.received, append(mad.Datagram(nil), pkt.Payload()...))
+}
+
+// heard returns all that has been received. Traps are sent again on a timer's goroutine.
+func (b *bench) heard() []mad.Datagram {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.received
+}
+
+func (b *bench) forget() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.received = nil
 }
 
 func (b *bench) send(to ib.LID, smp []byte) error {
@@ -88,11 +105,11 @@ func (b *bench) try(method mad.Method, to mad.Route, modifier uint32, attr mad.A
 	address := s.Init(to, 1, method, attr.AttrID(), modifier)
 	s.SetMKey(b.mkey)
 	attr.Encode(s.Data())
-	before := len(b.received)
+	before := len(b.heard())
 	if err := b.send(address.LID, s); err != nil {
 		return err
 	}
-	for _, d := range b.received[before:] {
+	for _, d := range b.heard()[before:] {
 		if d.IsResponse() {
 			if attr.Decode(d.Data()); d.Status() != mad.StatusOK {
 				return d.Status()
@@ -147,12 +164,12 @@ func (b *bench) configure() {
 }
 
 func (b *bench) traps() (traps []mad.Datagram) {
-	for _, d := range b.received {
+	for _, d := range b.heard() {
 		if d.Method() == mad.MethodTrap {
 			traps = append(traps, d)
 		}
 	}
-	b.received = nil
+	b.forget()
 	return traps
 }
 

@@ -2,6 +2,7 @@ package stream_test
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"slices"
 	"syscall"
@@ -42,7 +43,10 @@ func TestAPeerThatBreaksTheProtocolIsCutOff(t *testing.T) {
 				near.Inject(m.kind, m.credits, m.data)
 			}
 			_, err := io.Copy(io.Discard, far)
-			w.fails(name, err, c.want)
+			// The peer's own queue pair fails too, and its DREQ may overtake the NAK.
+			if !errors.Is(c.want, rc.ErrRemoteAccess) || !errors.Is(err, syscall.ECONNRESET) {
+				w.fails(name, err, c.want)
+			}
 		})
 	}
 }
