@@ -31,6 +31,7 @@ func everyPackage(t *testing.T) []*packages.Package {
 }
 
 func TestTheGoAPIIsAsPromised(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	var offered []string
 	for _, p := range everyPackage(t) {
 		if p.Name == "main" || strings.Contains(p.PkgPath, "/internal/") {
@@ -108,6 +109,7 @@ func describe(name string, object types.Object) (lines []string) {
 // Every struct with JSON tags counts, so that none can be forgotten. One that is
 // only renamed or moved keeps its fields: change its name in the file.
 func TestTheJSONIsAsPromised(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	var offered []string
 	for _, p := range everyPackage(t) {
 		for _, file := range p.Syntax {

@@ -106,6 +106,7 @@ func TestFindsWhatWasBuilt(t *testing.T) {
 }
 
 func TestFindsRealFabrics(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	dir := filepath.Join(testenv.Corpus(t), "topologies")
 	for _, name := range []string{
 		"hdr-director-putty-log.topo", "hdr-selene-compute.topo", "mixed-ibtopotool-3.topo", "mixed-plafrim.ports",

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/testenv"
 	"github.com/ibex-fabric/ibex/topology"
 )
 
@@ -104,6 +105,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestDamageIsNeverSilent(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	for _, name := range labFiles {
 		text := fixture(t, name)
 		want := cables(parse(t, text))

@@ -44,6 +44,7 @@ func TestDebiansTools(t *testing.T) {
 }
 
 func TestNewerTools(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	t.Parallel()
 	dir := testenv.Directory(t, "IBEX_NEWER_TOOLS")
 	checkTools(t, dir)

@@ -115,6 +115,9 @@ func TestSaqueryGetsTheSameFromBothManagers(t *testing.T) {
 	// The second manager finds what the first has set, so each goes first once.
 	compare := func(t *testing.T, groups int, differences []difference, flags ...string) {
 		for _, ibexFirst := range []bool{true, false} {
+			if testenv.Race && !ibexFirst {
+				continue // it would run no further code side by side
+			}
 			d := up(t, topology, "--sm", "none", "--no-ipoib") // the order of joins would decide the multicast LIDs
 			var ours map[string][]string
 			if ibexFirst {

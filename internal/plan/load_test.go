@@ -25,6 +25,7 @@ func wantAtMost(t *testing.T, top *topology.Topology, limit int) {
 
 // The limits are the best figures of OpenSM 3.3.23's minhop, updn, dfsssp and nue.
 func TestLoadOnRealFabrics(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	dir := filepath.Join(testenv.Corpus(t), "topologies")
 	for file, limit := range map[string]int{
 		"ndr-topograph-622.topo":      925,
@@ -39,6 +40,7 @@ func TestLoadOnRealFabrics(t *testing.T) {
 // The limits are the optimum, OpenSM's dfsssp on trees with such cuts, and its
 // nue on one lane.
 func TestLoadOnGeneratedFabrics(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	const tree = "fattree:radix=20,levels=3"
 	for _, c := range []struct {
 		name, spec string

@@ -67,6 +67,7 @@ func opensm(t *testing.T, env []string, engine string) string {
 // OpenSM's own tables go through the engine "file" and the checker, whose verdict
 // must be that of ibdmchk on OpenSM's own dumps. Auto must load no link more.
 func TestBesideOpenSM(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	for kind := range irregular {
 		t.Run(kind, func(t *testing.T) {
 			top := build(t, kind, 1)

@@ -51,6 +51,7 @@ func TestBringsASubnetUp(t *testing.T) {
 }
 
 func TestBringsRealFabricsUp(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	dir := filepath.Join(testenv.Corpus(t), "topologies")
 	for _, name := range []string{
 		"handwritten-ibsim-2sw2path4hca2port.net", "hdr-director-putty-log.topo", "hdr-selene-compute.topo",

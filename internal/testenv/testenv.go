@@ -58,3 +58,11 @@ func Directory(t testing.TB, variable string) string {
 
 // Long reports whether tests are to run at their full size, which is too slow for every run.
 func Long() bool { return os.Getenv("IBEX_LONG") != "" }
+
+// SlowUnderRace leaves a long test to the run without the race detector, unless [Long].
+func SlowUnderRace(t testing.TB) {
+	t.Helper()
+	if Race && !Long() {
+		t.Skip("it is slow under the race detector: set IBEX_LONG=1")
+	}
+}

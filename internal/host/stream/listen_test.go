@@ -168,9 +168,7 @@ func TestTenThousandConnectionsAtOnce(t *testing.T) {
 }
 
 func TestAFullBacklogRefuses(t *testing.T) {
-	if testenv.Race && !testenv.Long() {
-		t.Skip("it is slow under the race detector: set IBEX_LONG=1")
-	}
+	testenv.SlowUnderRace(t)
 	inWorld(t, func(w *world) {
 		for range 16384 {
 			must(w.dial(5000))

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/testenv"
 )
 
 // TestMain fixes the seed, which -rapid.seed on the command line still overrides.
@@ -87,6 +88,7 @@ func scramble(t *rapid.T, g *Graph, tables Tables) Tables {
 }
 
 func TestRepairsStaySound(t *testing.T) {
+	testenv.SlowUnderRace(t)
 	rapid.Check(t, func(t *rapid.T) {
 		whole := anyGraph(t)
 		r := repair(t, nil, whole)
