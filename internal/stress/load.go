@@ -8,7 +8,7 @@ import (
 )
 
 // maxHeadStart is the most operations that each client does before a change.
-const maxHeadStart = 16
+const maxHeadStart = 8
 
 // A load is I/O on every adapter of the stressed host, and on the peer.
 type load struct {

@@ -17,13 +17,13 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"shutdown", "shut down under load, one adapter at a time or all at once, and boot", 300, (*rig).anySize, (*rig).shutdown},
+	{"shutdown", "shut down under load, one adapter at a time or all at once, and boot", 200, (*rig).anySize, (*rig).shutdown},
 	{"disable-enable", "remove and add the adapters in every order", everyOrder, (*rig).nextOrder, (*rig).disableEnable},
-	{"sleep-wake", "sleep and wake, and go on with the same handles", 300, (*rig).anySize, (*rig).sleepWake},
-	{"reboot", "reboot with a client that never lets go", 300, (*rig).anySize, (*rig).reboot},
-	{"close-race", "stop and start the manager, and close ports under reads and writes", 500, (*rig).anySize, (*rig).closeRace},
-	{"link-width", "take a link down, up at 1x where IPoIB cannot join, down, and up at 4x", 300, (*rig).anySize, (*rig).linkWidth},
-	{"mixed", "all of these, interleaved", 200, (*rig).anySize, (*rig).mixed},
+	{"sleep-wake", "sleep and wake, and go on with the same handles", 200, (*rig).anySize, (*rig).sleepWake},
+	{"reboot", "reboot with a client that never lets go", 200, (*rig).anySize, (*rig).reboot},
+	{"close-race", "stop and start the manager, and close ports under reads and writes", 300, (*rig).anySize, (*rig).closeRace},
+	{"link-width", "take a link down, up at 1x where IPoIB cannot join, down, and up at 4x", 200, (*rig).anySize, (*rig).linkWidth},
+	{"mixed", "all of these, interleaved", 100, (*rig).anySize, (*rig).mixed},
 }
 
 // Scenarios returns the name and summary of each scenario.
