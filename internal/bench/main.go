@@ -99,7 +99,7 @@ func run(radix, runs int, chosen []*work, plot string) error {
 		err = b.plot(plot, radix)
 	}
 	// What was measured before a failure is still worth having.
-	fmt.Printf("A three-level tree of %d hosts, on %d cores; all this took %v\n\n", len(t.hosts), runtime.NumCPU(), time.Since(began).Round(time.Second))
+	fmt.Printf("A three-level tree of %d hosts, on %d cores; all this took %v\nThe targets are set for 11,664 hosts, which is -radix 36.\n\n", len(t.hosts), runtime.NumCPU(), time.Since(began).Round(time.Second))
 	return errors.Join(err, b.results.print(os.Stdout, b.chosen))
 }
 
