@@ -9,13 +9,6 @@ import (
 	"github.com/ibex-fabric/ibex/mad"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func Example() {
 	ctx := context.Background()
 	cluster := must(ibex.Start(nil, ibex.Options{}))

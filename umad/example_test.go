@@ -12,7 +12,7 @@ import (
 // This program runs as it is on a machine with an adapter, and under
 // `ibex run` on any other.
 func Example() {
-	port, err := umad.Open("", 0)
+	port, err := umad.Open("", 0) // or ("mlx5_1", 1)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -20,7 +20,8 @@ func Example() {
 	defer client.Close()
 
 	var neighbour mad.NodeDescription
-	if err := client.Get(context.Background(), mad.Route{Path: []uint8{1}}, 0, &neighbour); err != nil {
+	err = client.Get(context.Background(), mad.Route{Path: []uint8{1}}, 0, &neighbour)
+	if err != nil {
 		log.Print(err)
 		return
 	}
