@@ -4,7 +4,6 @@
 #
 #     ibex run -- examples/link-failure.sh
 set -eu
-PATH=$PATH:/usr/sbin # where Debian has the InfiniBand tools
 
 # expect COUNT WHEN fails unless the tool sees that many ends of links down.
 expect() {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -37,7 +38,7 @@ other IPoIB interfaces, and the names of the cluster's hosts.`,
 		Example: "  ibex exec node1 -- ibstat\n  ibex exec node2 -- bash\n  ibex exec --net node1 -- ping node2",
 		Args:    beforeCommand(1, 1),
 		RunE: asks(func(ctx context.Context, c control.Client, args []string) error {
-			return execOn(ctx, c, args[0], attach.Command{Args: args[1:], Env: os.Environ(), Network: network})
+			return execOn(ctx, c, args[0], attach.Command{Args: args[1:], Env: environment(), Network: network})
 		}),
 	}
 	netFlag(cmd, &network)
@@ -71,6 +72,12 @@ func withVariable(env []string, name, value string) []string {
 	return append(env, name+"="+value)
 }
 
-func withFirstOnPath(dir string) []string {
-	return withVariable(os.Environ(), "PATH", dir+string(filepath.ListSeparator)+os.Getenv("PATH"))
+// environment is ours, with some directories first on its PATH. Debian keeps the
+// InfiniBand tools in /usr/sbin, which an ordinary user's lacks, so that comes last.
+func environment(first ...string) []string {
+	path := slices.Concat(first, filepath.SplitList(cmp.Or(os.Getenv("PATH"), "/usr/bin:/bin")))
+	if !slices.Contains(path, "/usr/sbin") {
+		path = append(path, "/usr/sbin")
+	}
+	return withVariable(os.Environ(), "PATH", strings.Join(path, string(filepath.ListSeparator)))
 }

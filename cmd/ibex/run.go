@@ -80,7 +80,7 @@ func (f *runFlags) run(ctx context.Context, t *topology.Topology, socket string,
 	}
 	started() // from here on, signals are the command's
 
-	env := withFirstOnPath(dir)
+	env := environment(dir)
 	if f.ibsim.Name != "" {
 		env = withVariable(env, ibsim.NameVariable, f.ibsim.Name)
 		if err := attach.Available(); err != nil && !f.network {

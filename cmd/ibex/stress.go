@@ -141,7 +141,7 @@ func stressedProgram(args []string) func(*cluster.Cluster, string) (*exec.Cmd, f
 		}
 		server := control.Serve(listener, c, slog.New(slog.DiscardHandler))
 		cmd := exec.Command(filepath.Join(dir, "ibex"), slices.Concat([]string{"exec", "--socket", socket, host, "--"}, args)...)
-		cmd.Env, cmd.Stdout, cmd.Stderr = withFirstOnPath(dir), os.Stderr, os.Stderr
+		cmd.Env, cmd.Stdout, cmd.Stderr = environment(dir), os.Stderr, os.Stderr
 		return cmd, func() {
 			server.Close()
 			_ = os.RemoveAll(dir) // nothing more can be done about it

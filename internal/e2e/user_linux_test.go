@@ -43,3 +43,13 @@ func TestARefusalOfFUSENamesItsRemedy(t *testing.T) {
 	}
 	contains(t, p.stderr.String(), "permission denied", "chmod 666 /dev/fuse")
 }
+
+func TestDebiansToolsAreFoundFromAnOrdinaryPath(t *testing.T) {
+	needExec(t, "ibstat")
+	d := up(t)
+	for _, args := range [][]string{{"exec", "node1", "--", "ibstat"}, {"run", "--", "sh", "-c", "ibstat"}} {
+		cmd := d.command(args...)
+		cmd.Env = append(cmd.Env, "PATH=/usr/bin:/bin")
+		contains(t, startProcess(t, cmd).succeed(), "State: Active")
+	}
+}

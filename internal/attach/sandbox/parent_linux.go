@@ -122,13 +122,6 @@ func searchPath(env []string) []string {
 }
 
 func cannotStart(name string, err error) (exit int) {
-	if errors.Is(err, errNotFound) {
-		// Debian keeps the diagnostic tools out of an ordinary user's PATH.
-		if path := filepath.Join("/usr/sbin", name); name != "" && unix.Access(path, unix.X_OK) == nil {
-			complain("%s: %v on PATH, but there is %s", name, err, path)
-			return 127
-		}
-	}
 	complain("%s: %v", name, err)
 	if errors.Is(err, errNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return 127
