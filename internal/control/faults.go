@@ -98,7 +98,7 @@ type Snapshot struct {
 func (s *Server) faultRoutes(r api) {
 	c := s.cluster
 	r.handle("GET /v1/topology", s.snapshot)
-	r.handle("GET /v1/counters", func(r *http.Request) (any, error) { return c.Counters(r.FormValue("name")) })
+	r.handle("GET /v1/counters", func(r *http.Request) (any, error) { return c.Counters(r.URL.Query().Get("name")) })
 	r.HandleFunc("POST /v1/capture", s.capture)
 	r.change("mend", func(ctx context.Context, b Change) error { return c.Mend(ctx, b.Name) })
 	post(r, "counter/set", func(_ context.Context, b CounterChange) error { return c.SetCounters(b.Name, b.Values, b.Rates) })

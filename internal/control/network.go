@@ -9,7 +9,7 @@ import (
 )
 
 func (s *Server) networkRoutes(r api) {
-	r.handle("GET /v1/addr", func(r *http.Request) (any, error) { return s.cluster.Addresses(r.Context(), r.FormValue("name")) })
+	r.handle("GET /v1/addr", func(r *http.Request) (any, error) { return s.cluster.Addresses(r.Context(), r.URL.Query().Get("name")) })
 }
 
 // Addresses returns the IP addresses of a host or an adapter, the best first.

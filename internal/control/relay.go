@@ -17,7 +17,7 @@ import (
 
 // relay serves POST /v1/stream?host=HOST, with listen=ADDRESS or connect=ADDRESS.
 func (s *Server) relay(w http.ResponseWriter, r *http.Request) {
-	listen, connect := r.FormValue("listen"), r.FormValue("connect")
+	listen, connect := r.URL.Query().Get("listen"), r.FormValue("connect")
 	if (listen == "") == (connect == "") {
 		respond(w, nil, fmt.Errorf("%w: want an address to listen on or one to connect to", errBadRequest))
 		return

@@ -62,14 +62,14 @@ func (s *Server) routes() *router {
 
 func (s *Server) status(r *http.Request) (any, error) {
 	if r.URL.Query().Has("name") {
-		return s.cluster.HostStatus(r.FormValue("name"))
+		return s.cluster.HostStatus(r.URL.Query().Get("name"))
 	}
 	return s.cluster.Status(), nil
 }
 
 func (s *Server) wait(r *http.Request) (any, error) {
 	ctx := r.Context()
-	if text := r.FormValue("timeout"); text != "" {
+	if text := r.URL.Query().Get("timeout"); text != "" {
 		timeout, err := time.ParseDuration(text)
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", errBadRequest, err)
@@ -82,7 +82,7 @@ func (s *Server) wait(r *http.Request) (any, error) {
 }
 
 func (s *Server) discover(r *http.Request) (any, error) {
-	h, err := s.cluster.Host(r.FormValue("host"))
+	h, err := s.cluster.Host(r.URL.Query().Get("host"))
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (s *Server) discover(r *http.Request) (any, error) {
 
 func (s *Server) trace(r *http.Request) (any, error) {
 	hosts := s.cluster.Started()
-	if name := r.FormValue("host"); name != "" {
+	if name := r.URL.Query().Get("host"); name != "" {
 		h, err := s.cluster.Host(name)
 		if err != nil {
 			return nil, err

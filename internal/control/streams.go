@@ -16,7 +16,7 @@ import (
 // events streams one JSON object a line. If the subscriber falls too far behind,
 // the last is a failure.
 func (s *Server) events(w http.ResponseWriter, r *http.Request) {
-	sub, err := s.subscribe(r.FormValue("host"))
+	sub, err := s.subscribe(r.URL.Query().Get("host"))
 	if err != nil {
 		respond(w, nil, err)
 		return

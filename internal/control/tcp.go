@@ -37,6 +37,7 @@ var overTCP = map[string]web.Access{
 }
 
 // startsHost has the parameters by which a route that otherwise only reads starts a host.
+// Routes take them from the URL alone: FormValue would read a body too, even that of a GET.
 var startsHost = map[string]string{"GET /v1/status": "name", "GET /v1/events": "host"}
 
 func (r *router) access(request *http.Request) web.Access {

@@ -42,6 +42,9 @@ func serveTCP(t *testing.T) (*Server, func(route string, withToken bool, body st
 	return s, func(route string, withToken bool, body string) (int, string) {
 		method, path, _ := strings.Cut(route, " ")
 		request := smtest.Must(http.NewRequestWithContext(t.Context(), method, base+path, strings.NewReader(body)))(t)
+		if strings.HasPrefix(body, "--form") {
+			request.Header.Set("Content-Type", "multipart/form-data; boundary=form")
+		}
 		if request.Close = true; withToken {
 			request.Header.Set("Authorization", "Bearer "+token)
 		}
@@ -94,6 +97,7 @@ func TestNothingChangesWithoutTheToken(t *testing.T) {
 			ask(route+"?name=node1&host=node2&from=node3&to=node4&ports=node5", false, "")
 			ask(route+"?name=node1&from=node3&to=node4", false, "")
 			ask(route+"?host=node2", false, "")
+			ask(route, false, "--form\r\nContent-Disposition: form-data; name=host\r\n\r\nnode2\r\n--form--\r\n")
 		}
 	}
 	ask("POST /v1/link/down", false, `{"name": "leaf1:7"}`)

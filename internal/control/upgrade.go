@@ -22,7 +22,7 @@ func switched(protocol string) string {
 // upgraded hands serve the connection of a request, and the host that it names.
 // The server's end waits for serve, which must watch s.programs.
 func (s *Server) upgraded(w http.ResponseWriter, r *http.Request, protocol string, serve func(*net.UnixConn, *host.Host)) {
-	h, err := s.cluster.Host(r.FormValue("host"))
+	h, err := s.cluster.Host(r.URL.Query().Get("host"))
 	if err == nil && r.Header.Get("Upgrade") != protocol {
 		err = fmt.Errorf("%w: this cluster speaks %s: run the ibex that started it", errBadRequest, protocol)
 	}

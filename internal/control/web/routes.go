@@ -19,7 +19,7 @@ func Routes(source view.Source, readOnly bool) map[string]http.HandlerFunc {
 			reply(w, http.StatusOK, struct {
 				ReadOnly bool `json:"read_only"`
 				view.Update
-			}{readOnly, tracker.Since(r.Context(), r.FormValue("since"))})
+			}{readOnly, tracker.Since(r.Context(), r.URL.Query().Get("since"))})
 		},
 		"GET /v1/route": func(w http.ResponseWriter, r *http.Request) {
 			s := source.Look(r.Context(), view.NoCounters)
@@ -50,7 +50,7 @@ func (s *Server) ServeReadOnly(source view.Source, log *slog.Logger) {
 func answer(w http.ResponseWriter, r *http.Request, parameters []string, find func(names []string) (any, error)) {
 	names := make([]string, len(parameters))
 	for i, parameter := range parameters {
-		if names[i] = r.FormValue(parameter); names[i] == "" {
+		if names[i] = r.URL.Query().Get(parameter); names[i] == "" {
 			refuse(w, http.StatusBadRequest, errors.New("bad request: the parameter "+parameter+" is missing"))
 			return
 		}
