@@ -1,10 +1,12 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"time"
@@ -45,13 +47,26 @@ func (r api) change(what string, do func(context.Context, Change) error) { post(
 func post[T any](r api, what string, do func(context.Context, T) error) {
 	r.handle("POST /v1/"+what, func(request *http.Request) (any, error) {
 		var body T
-		decoder := json.NewDecoder(http.MaxBytesReader(nil, request.Body, maxBody))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&body); err != nil {
+		if err := decodeOne(http.MaxBytesReader(nil, request.Body, maxBody), &body); err != nil {
 			return nil, fmt.Errorf("%w: %w", errBadRequest, err)
 		}
 		return struct{}{}, do(request.Context(), body)
 	})
+}
+
+// decodeOne reads to the end, so that no part of a request is silently left undone.
+func decodeOne(body io.Reader, into any) error {
+	decoder := json.NewDecoder(body)
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); errors.Is(err, io.EOF) {
+		return errors.New("the body is empty: want a JSON object, {} at least")
+	} else if err != nil {
+		return err
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return cmp.Or(err, errors.New("the body has more than one JSON object"))
+	}
+	return nil
 }
 
 func respond(w http.ResponseWriter, result any, err error) {

@@ -114,3 +114,19 @@ func TestNothingChangesWithoutTheToken(t *testing.T) {
 	}
 	<-s.Down()
 }
+
+func TestABodyIsOneObject(t *testing.T) {
+	s, ask := serveTCP(t)
+	for body, want := range map[string]string{
+		``:                                       "the body is empty",
+		`{"name": "leaf1:7"}{"name": "leaf1:8"}`: "more than one JSON object",
+		`{"name": "leaf1:7"}, "to": "leaf2"}`:    "invalid character",
+	} {
+		if status, got := ask("POST /v1/link/down", true, body); status != http.StatusBadRequest || !strings.Contains(got, want) {
+			t.Errorf("%q: %d %s", body, status, got)
+		}
+	}
+	if status, got := ask("POST /v1/link/down", true, `{"name": "leaf2:7"}`+"\n"); status != http.StatusOK || len(s.cluster.Faults()) != 1 {
+		t.Errorf("%d %s; the faults are %v", status, got, s.cluster.Faults())
+	}
+}
