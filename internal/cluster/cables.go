@@ -157,12 +157,22 @@ func (c *Cluster) moveNodes(name string, isSwitch bool, to []string) error {
 		if len(to) == 0 || len(to) > len(ends) {
 			return fmt.Errorf("%s has %d cables to move, and %d ports were named", plan.Name, len(ends), len(to))
 		}
-		free, err := c.freePorts(to...)
-		for i := 0; i < len(free) && err == nil; i++ {
-			err = c.move(ends[i], free[i])
-		}
-		return err
+		return c.moveAll(ends[:len(to)], to)
 	})
+}
+
+func (c *Cluster) moveAll(ends []topology.PortRef, to []string) error {
+	free, err := c.freePorts(to...)
+	// A port whose cable is out counts as free, and taking it forgets that cable.
+	for i, at := range free {
+		if _, view := c.portNow(at); slices.Contains(ends[i+1:], at) || slices.Contains(ends[i:], view.Peer) {
+			return fmt.Errorf("%s belongs to a cable that has yet to move", c.portName(at))
+		}
+	}
+	for i := 0; i < len(free) && err == nil; i++ {
+		err = c.move(ends[i], free[i])
+	}
+	return err
 }
 
 // Snapshot returns the fabric as it is now, with the cables that are in, and each

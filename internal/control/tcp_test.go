@@ -130,3 +130,22 @@ func TestABodyIsOneObject(t *testing.T) {
 		t.Errorf("%d %s; the faults are %v", status, got, s.cluster.Faults())
 	}
 }
+
+func TestAMoveForgetsNoCableThatItHasYetToMove(t *testing.T) {
+	s, ask := serveTCP(t)
+	smtest.Check(t, s.cluster.Wait(t.Context()))
+	smtest.Check(t, s.cluster.SetLink("leaf2:3", false))
+	before := smtest.Must(s.snapshot(nil))(t)
+	for _, to := range []string{`["leaf2:3", "leaf3"]`, `["node3/mlx5_1:1", "leaf3"]`, `["leaf3", "node3/mlx5_1:1"]`} {
+		status, got := ask("POST /v1/host/move", true, `{"name": "node3", "to": `+to+`}`)
+		if status != http.StatusConflict || !strings.Contains(got, "has yet to move") || len(s.cluster.Faults()) != 1 {
+			t.Errorf("to %s: %d %s; the faults are %v", to, status, got, s.cluster.Faults())
+		}
+	}
+	if diff := cmp.Diff(before, smtest.Must(s.snapshot(nil))(t)); diff != "" {
+		t.Errorf("the fabric has changed:\n%s", diff)
+	}
+	if status, got := ask("POST /v1/host/move", true, `{"name": "node3", "to": ["leaf3", "leaf2:3"]}`); status != http.StatusOK {
+		t.Errorf("back into its own port: %d %s", status, got)
+	}
+}
