@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/event"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/packet"
 	"github.com/ibex-fabric/ibex/internal/testenv"
@@ -241,5 +242,34 @@ func FuzzPerformanceAgent(f *testing.F) {
 				b.Errorf("%x got %x", d, b.heard())
 			}
 		})
+	})
+}
+
+func TestHeldAnswersTakeNoRoomAfterTheirFaultAndGoWithThePower(t *testing.T) {
+	onBench(t, func(b *bench) {
+		far := b.nodes["b"]
+		answers := func(delay time.Duration, requests int, meanwhile func()) int {
+			far.SetLoss(1, fabric.Loss{Delay: delay})
+			for range requests {
+				b.want(b.try(mad.MethodGet, toB, 0, new(mad.NodeInfo)), mad.ErrTimeout)
+			}
+			meanwhile()
+			b.forget()
+			time.Sleep(time.Minute)
+			synctest.Wait()
+			return len(b.heard())
+		}
+		answers(time.Hour, 256, func() {})
+		if got := answers(time.Second, 3, func() { far.SetLoss(1, fabric.Loss{}) }); got != 3 {
+			b.Errorf("%d of 3 answers came under the next fault", got)
+		}
+		if got := answers(time.Second, 3, func() {
+			far.PowerOff()
+			w := fabric.NewWork()
+			defer w.Run()
+			far.Attach(new(lockedSink)).Start(w, func(event.Event) {})
+		}); got != 0 {
+			b.Errorf("%d answers came from before a reboot", got)
+		}
 	})
 }

@@ -38,6 +38,7 @@ func (n *Node) SetLoss(number uint8, l Loss) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.fabric.changes.Add(1)
+	n.late = nil // what an earlier fault holds, perhaps for an hour, leaves this one its room
 	p := &n.ports[number]
 	if l.Share > 0 || l.Delay > 0 {
 		p.own().loss = &loss{l, p.dice(l.Seed)}
@@ -86,19 +87,30 @@ func (p *port) reply(w *Work, pkt packet.Packet) {
 	switch l := p.lossHere(); {
 	case l == nil || l.Delay == 0 || !l.covers(pkt.Payload()):
 		w.send(end, pkt)
-	case n.late < maxLate:
-		n.late++
-		n.fabric.after(l.Delay, func(w *Work) {
-			n.mu.Lock()
-			defer n.mu.Unlock()
-			n.late--
-			w.send(end, pkt)
-		})
+	case n.late == nil || *n.late < maxLate:
+		end.hold(l.Delay, pkt)
 	case pkt.IsManagement():
 		p.count(VL15Dropped)
 	default:
 		p.count(QP1Dropped)
 	}
+}
+
+// hold sends a reply from an end port in a while, unless the node loses power first.
+func (p *port) hold(delay time.Duration, pkt packet.Packet) {
+	n := p.node
+	if n.late == nil {
+		n.late = new(int)
+	}
+	late, life := n.late, n.lives
+	*late++
+	n.fabric.after(delay, func(w *Work) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if *late--; n.lives == life {
+			w.send(p, pkt)
+		}
+	})
 }
 
 // isMute reports whether nothing at all comes from the agent through p.

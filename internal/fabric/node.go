@@ -25,7 +25,8 @@ type Node struct {
 	guid        ib.GUID
 	description string
 	led         bool
-	late        uint16       // replies that a slow agent is holding
+	lives       uint16       // changes when it loses power
+	late        *int         // how many replies its present fault is holding
 	sw          *switchState // nil on other nodes
 }
 
@@ -84,6 +85,7 @@ func bestLink(plan *topology.Node) ib.Link {
 // forget puts everything that power keeps back as it leaves the factory.
 func (n *Node) forget() {
 	n.description, n.led = n.plan.Description, false
+	n.lives, n.late = n.lives+1, nil
 	if n.sw != nil {
 		n.sw.reset(n.plan.EnhancedPort0)
 	}
