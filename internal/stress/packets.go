@@ -15,10 +15,12 @@ const echoPort = 7
 
 // packets are UDP over IPoIB, from one adapter's interface to the peer's echo.
 type packets struct {
-	network  *ipoib.Network
+	host     *host.Host
+	device   string
 	own      netip.AddrPort
 	echo     *net.UDPAddr
 	patience time.Duration
+	timeout  time.Duration
 	socket   net.PacketConn
 	sequence uint64
 }
@@ -39,10 +41,10 @@ func newPackets(r *rig, h *host.Host, device string) (*packets, error) {
 		return nil, err
 	}
 	p := &packets{
-		network: h.Network(), own: netip.AddrPortFrom(s.Addresses[0].Addr(), 0),
-		echo: net.UDPAddrFromAddrPort(netip.AddrPortFrom(r.peer.ip, echoPort)), patience: r.opts.Patience / 2,
+		host: h, device: device, own: netip.AddrPortFrom(s.Addresses[0].Addr(), 0),
+		echo: net.UDPAddrFromAddrPort(netip.AddrPortFrom(r.peer.ip, echoPort)), patience: r.opts.Patience / 2, timeout: r.opts.Timeout / 2,
 	}
-	if p.socket, err = p.network.ListenPacket("udp", p.own.String()); err != nil {
+	if p.socket, err = p.host.Network().ListenPacket("udp", p.own.String()); err != nil {
 		return nil, err
 	}
 	// Neighbours are found first: with no manager they could not be.
@@ -53,12 +55,13 @@ func newPackets(r *rig, h *host.Host, device string) (*packets, error) {
 	return p, nil
 }
 
-// exchange waits for the echo only if nothing may be lost.
+// exchange waits briefly even for an echo that may be lost. A flood would fill the
+// queue of a neighbour that is being resolved, and the next probe would be dropped.
 func (p *packets) exchange(e exposure) error { return p.exchangeOn(p.socket, e) }
 
 // probe takes a socket of its own, where no old echo waits.
 func (p *packets) probe() error {
-	socket, err := p.network.ListenPacket("udp", p.own.String())
+	socket, err := p.host.Network().ListenPacket("udp", p.own.String())
 	if err != nil {
 		return err
 	}
@@ -70,16 +73,21 @@ func (p *packets) exchangeOn(socket net.PacketConn, e exposure) error {
 	p.sequence++
 	var buf [datagramSize]byte
 	binary.BigEndian.PutUint64(buf[:], p.sequence)
-	_, err := socket.WriteTo(buf[:], p.echo)
-	if e >= suspended {
-		return nil
+	mayLose, wait := e >= suspended, p.patience
+	if mayLose {
+		wait = p.timeout
 	}
+	_, err := socket.WriteTo(buf[:], p.echo)
 	if err == nil {
-		_ = socket.SetReadDeadline(time.Now().Add(p.patience))
+		_ = socket.SetReadDeadline(time.Now().Add(wait))
 		_, _, err = socket.ReadFrom(buf[:])
 	}
+	if mayLose {
+		return nil
+	}
 	if err != nil {
-		return fmt.Errorf("an IP packet from %v was lost: %w", p.own.Addr(), err)
+		s, _ := interfaceOf(p.host, p.device)
+		return fmt.Errorf("an IP packet from %v was lost, whose interface has dropped %v: %w", p.own.Addr(), s.Dropped, err)
 	}
 	if got := binary.BigEndian.Uint64(buf[:]); got != p.sequence {
 		return fmt.Errorf("IP packet %d came back in place of %d", got, p.sequence)
