@@ -33,6 +33,7 @@ type managers struct {
 // A post is one subnet's need for a manager.
 type post struct {
 	sites   []topology.PortRef // where it may run, best first
+	pinned  bool               // to the adapter that the user chose
 	lids    sm.LIDCache
 	started bool
 	running atomic.Pointer[runningManager]
@@ -81,7 +82,7 @@ func (m *managers) plan() error {
 	for _, subnet := range c.Topology().Subnets() {
 		sites := sitesOf(subnet, chosen)
 		placed = placed || sites[0].Node == chosen
-		m.posts = append(m.posts, &post{sites: sites})
+		m.posts = append(m.posts, &post{sites: sites, pinned: sites[0].Node == chosen && sites[0].Port != 0})
 	}
 	if chosen != nil && !placed {
 		return fmt.Errorf("the manager cannot run on %s, which has no cable", c.Names().Name(chosen))
@@ -127,19 +128,41 @@ func sitesOf(subnet topology.Subnet, chosen *topology.Node) []topology.PortRef {
 
 // noteCable lets a manager move to a switch that has been cabled to its subnet.
 func (m *managers) noteCable(a, b *topology.Node) {
+	m.extend(a, b)
+	_ = m.fill() // it fails only when the cluster is closing
+}
+
+func (m *managers) extend(a, b *topology.Node) {
 	if a.Type != ib.Switch || b.Type != ib.Switch {
 		return
 	}
 	m.turn <- struct{}{}
 	defer func() { <-m.turn }()
-	postOf := func(n *topology.Node) int {
-		return slices.IndexFunc(m.posts, func(p *post) bool { return slices.Contains(p.sites, topology.PortRef{Node: n}) })
-	}
-	switch i, j := postOf(a), postOf(b); {
+	switch i, j := m.postOf(a), m.postOf(b); {
 	case i >= 0 && j < 0:
 		m.posts[i].sites = append(m.posts[i].sites, topology.PortRef{Node: b})
 	case j >= 0 && i < 0:
 		m.posts[j].sites = append(m.posts[j].sites, topology.PortRef{Node: a})
+	}
+}
+
+// postOf returns the index of the post that may run on a switch, or -1.
+func (m *managers) postOf(n *topology.Node) int {
+	return slices.IndexFunc(m.posts, func(p *post) bool { return slices.Contains(p.sites, topology.PortRef{Node: n}) })
+}
+
+// rehouse gives a post whose sites have all been removed the cabled switches that no other has.
+func (m *managers) rehouse(p *post) {
+	c := m.cluster
+	if p.pinned || slices.ContainsFunc(p.sites, func(at topology.PortRef) bool { return c.Names().Has(at.Node) }) {
+		return
+	}
+	p.sites = nil
+	isCabled := func(at topology.PortRef) bool { return c.fabric.Node(at.Node).ViewPort(at.Port).Peer.Node != nil }
+	for _, n := range c.Topology().Nodes {
+		if n.Type == ib.Switch && m.postOf(n) < 0 && slices.ContainsFunc(PortsOf(n), isCabled) {
+			p.sites = append(p.sites, topology.PortRef{Node: n})
+		}
 	}
 }
 
@@ -186,6 +209,7 @@ func (m *managers) fill() error {
 		if r := p.running.Load(); r != nil && !r.canStay() {
 			p.stop()
 		}
+		m.rehouse(p)
 		for _, site := range p.sites {
 			if p.running.Load() != nil {
 				break

@@ -3,6 +3,7 @@
 package control
 
 import (
+	"errors"
 	"io"
 	"log/slog"
 	"maps"
@@ -147,5 +148,18 @@ func TestAMoveForgetsNoCableThatItHasYetToMove(t *testing.T) {
 	}
 	if status, got := ask("POST /v1/host/move", true, `{"name": "node3", "to": ["leaf3", "leaf2:3"]}`); status != http.StatusOK {
 		t.Errorf("back into its own port: %d %s", status, got)
+	}
+}
+
+func TestTheManagerGoesOnWhenEverySwitchIsReplaced(t *testing.T) {
+	for managerOn, want := range map[string]int{"": 2, "leaf1": 2, "node4": 0} {
+		c := smtest.Must(cluster.Start(smtest.Load(t, "fattree:radix=4,levels=1"), cluster.Config{ManagerOn: managerOn, NoIPoIB: true}))(t)
+		t.Cleanup(c.Close)
+		smtest.Check(t, errors.Join(c.Wait(t.Context()), c.RemoveHost("node4"), c.AddSwitch(cluster.NewNode{Name: "spare"}), c.RemoveSwitch("leaf1"),
+			c.AddSwitch(cluster.NewNode{Name: "next", To: []string{"node1:1", "node2:1"}})))
+		managers := len(c.Status().Managers)
+		if smtest.Check(t, c.Wait(t.Context())); managers != want/2 || c.Status().ActiveLinks != want {
+			t.Errorf("from %q: %d managers, and %d links are active", managerOn, managers, c.Status().ActiveLinks)
+		}
 	}
 }
