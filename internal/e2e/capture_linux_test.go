@@ -115,9 +115,8 @@ func ourFields(t *testing.T, frame []byte) map[string]uint64 {
 }
 
 // transfer sends several packets' worth from a listener to whoever dials it.
-func transfer(t *testing.T, listener net.Listener, dial func() (net.Conn, error)) {
+func transfer(t *testing.T, size int, listener net.Listener, dial func() (net.Conn, error)) {
 	defer listener.Close()
-	const size = 20001
 	sent := make(chan error, 1)
 	go func() {
 		conn, err := listener.Accept()
@@ -156,7 +155,12 @@ func captureAllKinds(t *testing.T, file io.Writer) {
 
 	listener, err := b.Listen("tcp", ":7000")
 	smtest.Check(t, err)
-	transfer(t, listener, func() (net.Conn, error) { return a.Dial(ctx, "tcp", "node8:7000") })
+	transfer(t, 20001, listener, func() (net.Conn, error) { return a.Dial(ctx, "tcp", "node8:7000") })
+	for _, size := range []int{20001, 300_001} { // by SEND, and by RDMA
+		listener, err = b.ListenStream(":7001")
+		smtest.Check(t, err)
+		transfer(t, size, listener, func() (net.Conn, error) { return a.DialStream(ctx, "node8:7001") })
+	}
 }
 
 func TestTsharkReadsWhatWeWrote(t *testing.T) {
@@ -194,7 +198,8 @@ func TestTsharkReadsWhatWeWrote(t *testing.T) {
 		}
 	}
 	contains(t, seen.String(), "SubnGetResp(NodeInfo)", "SubnSet(PortInfo)", "SubnSet(LinearForwardingTable)", "SubnAdmGetTableResp(NodeRecord)",
-		"SubnAdmSet(MCMemberRecord)", "SubnAdmGetResp(PathRecord)", "PERF (PortCounters)] [4242]", "PERF (PortCountersExtended)", ":arp]", ":ip:tcp")
+		"SubnAdmSet(MCMemberRecord)", "SubnAdmGetResp(PathRecord)", "PERF (PortCounters)] [4242]", "PERF (PortCountersExtended)", ":arp]", ":ip:tcp",
+		"CM: ConnectRequest", "CM: ConnectReply", "CM: ReadyToUse", "RC Send First", "RC Acknowledge", "RC RDMA Read Request", "RC RDMA Read Response Middle")
 }
 
 func TestTheCaptureCommand(t *testing.T) {
