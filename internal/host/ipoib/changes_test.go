@@ -3,6 +3,7 @@ package ipoib_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -60,6 +61,29 @@ func TestNewNeighboursResolveAfterAManagerForgetsAll(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheFirstStreamAfterANewLIDCarriesData(t *testing.T) {
+	inBubble(t, cluster.Config{NoManager: true}, func(w *world) {
+		first := w.manage("spine1", sm.Config{})
+		w.mustTalk(subject, "node5 ib0")
+		first.Close()
+		client := mad.NewClient(must(w.host("node1").OpenPort("", 0, "test")))
+		defer client.Close()
+		var info mad.PortInfo
+		w.ok(client.Get(w.Context(), mad.Route{}, 1, &info))
+		info.LID, info.State, info.PhysState = 500, 0, 0
+		w.ok(client.Set(w.Context(), mad.Route{}, 1, &info))
+		w.manage("spine1", sm.Config{})
+
+		listener := must(w.host("node5").Streams().Listen(":1"))
+		near := must(w.host("node1").Streams().Dial(w.Context(), "node5:1"))
+		must(near.Write([]byte("hello")))
+		w.ok(near.Close())
+		if got, err := io.ReadAll(must(listener.Accept())); string(got) != "hello" || err != nil {
+			w.Errorf("%q came: %v", got, err)
+		}
+	})
 }
 
 func (w *world) guidOf(hostName string) string {

@@ -218,7 +218,10 @@ func (i *iface) resolve(ctx context.Context, ip netip.Addr) (Route, error) {
 	switch {
 	case d != nil && d.to.LID != 0 && t.isUp():
 		source, _ := i.addressFor(ip)
-		return Route{i.port.device.Name(), i.port.number, t.own.pkeyIndex, source, d.path.PathRecord}, nil
+		// An old path serves while it is renewed, but its source has moved with the port's LID.
+		record := d.path.PathRecord
+		record.SLID = t.own.lid + ib.LID(d.to.PathBits)
+		return Route{i.port.device.Name(), i.port.number, t.own.pkeyIndex, source, record}, nil
 	case ctx.Err() != nil:
 		return Route{}, ctx.Err()
 	}
