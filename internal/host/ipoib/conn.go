@@ -4,12 +4,15 @@ import (
 	"errors"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+	"gvisor.dev/gvisor/pkg/waiter"
 )
 
 // gVisor's sockets fail in words alone. These give them the errors that programs
@@ -60,14 +63,25 @@ func (s *socket) explain(op string, err error) error {
 type tcpConn struct {
 	*gonet.TCPConn
 	socket
+	remote  tcpip.FullAddress // gVisor forgets it when the connection ends
+	writing sync.Mutex        // gVisor would interleave writes that have to wait
+}
+
+func (c *tcpConn) RemoteAddr() net.Addr {
+	return &net.TCPAddr{IP: c.remote.Addr.AsSlice(), Port: int(c.remote.Port)}
 }
 
 func (c *tcpConn) Read(b []byte) (int, error) {
+	if len(b) == 0 && !c.closed.Load() {
+		return 0, nil
+	}
 	n, err := c.TCPConn.Read(b)
 	return n, c.explain("read", err)
 }
 
 func (c *tcpConn) Write(b []byte) (int, error) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
 	n, err := c.TCPConn.Write(b)
 	return n, c.explain("write", err)
 }
@@ -77,42 +91,48 @@ func (c *tcpConn) Close() error {
 	return c.TCPConn.Close()
 }
 
-type tcpListener struct {
-	*gonet.TCPListener
-	socket
-}
-
-func (n *Network) listenTCP(s *localStack, at tcpip.FullAddress, protocol tcpip.NetworkProtocolNumber) (net.Listener, error) {
-	l, err := gonet.ListenTCP(s.Stack, at, protocol)
+// newEndpoint returns one for an address, which is not yet bound to it.
+func (a *socketAddress) newEndpoint(transport tcpip.TransportProtocolNumber) (tcpip.Endpoint, *waiter.Queue, error) {
+	queue := new(waiter.Queue)
+	endpoint, err := a.NewEndpoint(transport, a.protocol, queue)
 	if err != nil {
-		return nil, standard(err)
+		return nil, nil, stackError(err)
 	}
-	return &tcpListener{l, socket{network: n}}, nil
+	endpoint.SocketOptions().SetV6Only(a.only6)
+	return endpoint, queue, nil
 }
 
-func (l *tcpListener) Accept() (net.Conn, error) {
-	c, err := l.TCPListener.Accept()
-	if err != nil {
-		return nil, l.explain("accept", err)
-	}
-	return &tcpConn{c.(*gonet.TCPConn), socket{network: l.network}}, nil
-}
-
-func (l *tcpListener) Close() error {
-	l.closed.Store(true)
-	return l.TCPListener.Close()
+func refused(op, network string, address net.Addr, err tcpip.Error) error {
+	return standard(&net.OpError{Op: op, Net: network, Addr: address, Err: stackError(err)})
 }
 
 type udpConn struct {
 	*gonet.UDPConn
 	socket
 	isIPv6 bool
+	remote net.Addr // as a tcpConn's
 }
 
-func (n *Network) openUDP(a socketAddress, local, remote *tcpip.FullAddress) (*udpConn, error) {
-	c, err := gonet.DialUDP(a.Stack, local, remote, a.protocol)
-	return &udpConn{c, socket{network: n}, a.protocol == ipv6.ProtocolNumber}, standard(err)
+// openUDP binds a socket to an address, or connects it.
+func (n *Network) openUDP(a socketAddress, connect bool) (*udpConn, error) {
+	endpoint, queue, err := a.newEndpoint(udp.ProtocolNumber)
+	if err != nil {
+		return nil, err
+	}
+	endpoint.SocketOptions().SetBroadcast(true) // as package net does
+	op, use := "bind", endpoint.Bind
+	if connect {
+		op, use = "connect", endpoint.Connect
+	}
+	if err := use(a.full); err != nil {
+		endpoint.Close()
+		return nil, refused(op, "udp", &net.UDPAddr{IP: a.full.Addr.AsSlice(), Port: int(a.full.Port)}, err)
+	}
+	c := gonet.NewUDPConn(queue, endpoint)
+	return &udpConn{c, socket{network: n}, a.protocol == ipv6.ProtocolNumber, c.RemoteAddr()}, nil
 }
+
+func (c *udpConn) RemoteAddr() net.Addr { return c.remote }
 
 func (c *udpConn) Read(b []byte) (int, error) {
 	n, _, err := c.ReadFrom(b)
@@ -128,15 +148,15 @@ func (c *udpConn) Write(b []byte) (int, error) { return c.WriteTo(b, nil) }
 
 func (c *udpConn) WriteTo(b []byte, to net.Addr) (int, error) {
 	if to != nil {
-		udp, ok := to.(*net.UDPAddr)
+		asked, ok := to.(*net.UDPAddr)
 		if !ok {
 			return 0, &net.OpError{Op: "write", Net: "udp", Addr: to, Err: syscall.EINVAL}
 		}
 		// Package net keeps IPv4 in 16 bytes, which gVisor would take for IPv6.
-		if short := udp.IP.To4(); short != nil && !c.isIPv6 {
-			to = &net.UDPAddr{IP: short, Port: udp.Port}
+		if short := asked.IP.To4(); short != nil && !c.isIPv6 {
+			to = &net.UDPAddr{IP: short, Port: asked.Port}
 		} else {
-			to = &net.UDPAddr{IP: udp.IP.To16(), Port: udp.Port}
+			to = &net.UDPAddr{IP: asked.IP.To16(), Port: asked.Port}
 		}
 	}
 	n, err := c.UDPConn.WriteTo(b, to)

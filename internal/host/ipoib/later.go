@@ -58,7 +58,7 @@ func (n *Network) promise(port uint16) (net.Listener, error) {
 }
 
 func (n *Network) listenOnAll(port uint16) (net.Listener, error) {
-	return n.listenTCP(n.local, tcpip.FullAddress{Port: port}, ipv6.ProtocolNumber)
+	return n.listenTCP(socketAddress{localStack: n.local, full: tcpip.FullAddress{Port: port}, protocol: ipv6.ProtocolNumber})
 }
 
 // keepPromises binds them in a new stack, before anything else can. The caller holds mu.

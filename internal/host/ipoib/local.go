@@ -16,6 +16,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/link/loopback"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
+	"gvisor.dev/gvisor/pkg/tcpip/ports"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
@@ -27,6 +28,7 @@ import (
 // edges, so connections and listeners go on when an adapter is back.
 type localStack struct {
 	*stack.Stack
+	listeners *ports.PortManager // the addresses of TCP's, without those of its connections
 
 	mu    sync.Mutex
 	links map[string]*localLink
@@ -65,7 +67,7 @@ func protocolOf(ip netip.Addr) tcpip.NetworkProtocolNumber {
 var loopbackPrefixes = []netip.Prefix{netip.MustParsePrefix("127.0.0.1/8"), netip.MustParsePrefix("::1/128")}
 
 func newLocalStack() (*localStack, error) {
-	s := &localStack{links: map[string]*localLink{}, Stack: stack.New(stack.Options{
+	s := &localStack{listeners: ports.NewPortManager(), links: map[string]*localLink{}, Stack: stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 		HandleLocal:        true,

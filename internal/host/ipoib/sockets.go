@@ -66,6 +66,7 @@ type socketAddress struct {
 	ip       netip.Addr
 	full     tcpip.FullAddress
 	protocol tcpip.NetworkProtocolNumber
+	only6    bool
 }
 
 // open makes a socket inside the network's gate, so that closing finds it.
@@ -104,8 +105,11 @@ func (n *Network) socketAddress(network, address string) (socketAddress, error) 
 	if err != nil {
 		return socketAddress{}, err
 	}
-	// With no address, IPv6 takes IPv4 too.
-	a := socketAddress{local, parsed.Addr(), tcpip.FullAddress{NIC: local.idOf(parsed.Addr().Zone()), Port: parsed.Port()}, ipv6.ProtocolNumber}
+	// With no address, IPv6 takes IPv4 too, unless it is asked for by name.
+	a := socketAddress{
+		localStack: local, ip: parsed.Addr(), full: tcpip.FullAddress{NIC: local.idOf(parsed.Addr().Zone()), Port: parsed.Port()},
+		protocol: ipv6.ProtocolNumber, only6: strings.HasSuffix(network, "6"),
+	}
 	if a.ip.Is4() || strings.HasSuffix(network, "4") {
 		a.protocol = ipv4.ProtocolNumber
 	}
@@ -141,7 +145,7 @@ func (n *Network) dial(ctx context.Context, network string, a socketAddress) (ne
 		}
 	}
 	if strings.HasPrefix(network, "udp") {
-		return n.openUDP(a, nil, &a.full)
+		return n.openUDP(a, true)
 	}
 	// TCP alone would try for minutes, and not say why.
 	if !a.ip.IsLoopback() {
@@ -150,19 +154,17 @@ func (n *Network) dial(ctx context.Context, network string, a socketAddress) (ne
 		}
 	}
 	conn, err := gonet.DialContextTCP(ctx, a.Stack, a.full, a.protocol)
-	return &tcpConn{conn, socket{network: n}}, standard(err)
+	return &tcpConn{TCPConn: conn, socket: socket{network: n}, remote: a.full}, standard(err)
 }
 
 // Listen accepts TCP connections, as [net.Listen] does.
 func (n *Network) Listen(network, address string) (net.Listener, error) {
-	return open(n, "listen", network, address, []string{"tcp"}, func(a socketAddress) (net.Listener, error) {
-		return n.listenTCP(a.localStack, a.full, a.protocol)
-	})
+	return open(n, "listen", network, address, []string{"tcp"}, n.listenTCP)
 }
 
 // ListenPacket opens a UDP socket, as [net.ListenPacket] does.
 func (n *Network) ListenPacket(network, address string) (net.PacketConn, error) {
 	return open(n, "listen", network, address, []string{"udp"}, func(a socketAddress) (net.PacketConn, error) {
-		return n.openUDP(a, &a.full, nil)
+		return n.openUDP(a, false)
 	})
 }

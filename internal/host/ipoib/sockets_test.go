@@ -107,6 +107,85 @@ func TestUDPByEveryKindOfAddress(t *testing.T) {
 	}
 }
 
+func TestOnlyAListenerKeepsAnotherFromItsPort(t *testing.T) {
+	w := start(t, "", cluster.Config{})
+	network := w.host("node5").Network()
+	near, far := w.connect("tcp", "node5")
+	w.ok(must(network.Listen("tcp", ":80")).Close())
+	// The end that closes first stays in time-wait.
+	w.ok(far.Close())
+	must(io.ReadAll(near))
+	w.ok(near.Close())
+	for _, test := range []struct {
+		first, second [2]string
+		want          error
+	}{
+		{[2]string{"tcp", ":80"}, [2]string{"tcp", "node5:80"}, syscall.EADDRINUSE},
+		{[2]string{"tcp6", "node5:80"}, [2]string{"tcp", ":80"}, syscall.EADDRINUSE},
+		{[2]string{"tcp4", ":80"}, [2]string{"tcp", ":80"}, syscall.EADDRINUSE},
+		{[2]string{"tcp", "node5:80"}, [2]string{"tcp", "node5-ib1:80"}, nil},
+		{[2]string{"tcp4", ":80"}, [2]string{"tcp6", ":80"}, nil},
+	} {
+		first := must(network.Listen(test.first[0], test.first[1]))
+		second, err := network.Listen(test.second[0], test.second[1])
+		if !errors.Is(err, test.want) {
+			t.Errorf("%v beside %v: got %v, want %v", test.second, test.first, err, test.want)
+		}
+		if w.ok(first.Close()); err == nil {
+			w.ok(second.Close())
+		}
+	}
+}
+
+func TestASocketKnowsItsPeerAfterTheEnd(t *testing.T) {
+	w := start(t, "", cluster.Config{})
+	near, far := w.connect("tcp", "node5")
+	datagrams := must(w.host("node1").Network().Dial(t.Context(), "udp", "node5:53"))
+	source := near.LocalAddr().String()
+	must(near.Write([]byte("ab")))
+	must(far.Read(make([]byte, 1)))
+	if n, err := far.Read(nil); n != 0 || err != nil {
+		t.Errorf("an empty read: %d, %v", n, err)
+	}
+	w.ok(far.Close(), datagrams.Close())
+	if _, err := near.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("a close with a byte unread gave %v", err)
+	}
+	if got, want := fmt.Sprint(near.RemoteAddr(), far.RemoteAddr(), datagrams.RemoteAddr()), "10.0.0.5:80 "+source+" 10.0.0.5:53"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestTCPWritesAreNotInterleaved(t *testing.T) {
+	w := start(t, "", cluster.Config{})
+	near, far := w.connect("tcp", "node5")
+	const writers, size = 3, 3 << 20 // each is more than the buffers hold
+	for n := range writers {
+		go func() { _, _ = near.Write(bytes.Repeat([]byte{byte(n)}, size)) }()
+	}
+	got := make([]byte, size)
+	for range writers {
+		must(io.ReadFull(far, got))
+		if own := bytes.Count(got, got[:1]); own != size {
+			t.Errorf("%d bytes of other writes came within one", size-own)
+		}
+	}
+}
+
+func TestUDPBroadcasts(t *testing.T) {
+	w := start(t, "", cluster.Config{})
+	server := must(w.host("node5").Network().ListenPacket("udp4", ":9"))
+	w.ok(server.SetDeadline(time.Now().Add(testenv.Patience)))
+	for _, to := range []string{"10.0.255.255:9", "255.255.255.255:9"} {
+		must(must(w.host("node1").Network().Dial(t.Context(), "udp", to)).Write([]byte(to)))
+		// A broadcast arrives by each of the host's interfaces.
+		for buf := make([]byte, 32); !bytes.HasPrefix(buf, []byte(to)); {
+			_, _, err := server.ReadFrom(buf)
+			w.ok(err)
+		}
+	}
+}
+
 func TestErrorsAreThoseOfPackageNet(t *testing.T) {
 	w := start(t, "", cluster.Config{})
 	network := w.host("node1").Network()
