@@ -95,6 +95,21 @@ func TestAnInterfaceGoesAndReturnsWithItsAdapter(t *testing.T) {
 	}
 }
 
+func TestAGroupJoinedWithNoCarrierIsHeardOnceThereIsOne(t *testing.T) {
+	t.Parallel()
+	needNetworkAdmin(t, "awk")
+	d := up(t)
+	d.change("link", "down", "node1/mlx5_0:1")
+	d.holdNet("node1")
+	d.net("node1", "ip address add 239.1.2.3/32 dev ib0 autojoin")
+	eventually(t, "the kernel's two reports to be lost", func() bool {
+		const sent = `$1 == "IpExt:" { if (n) print $n; for (i = 1; i <= NF; i++) if ($i == "OutMcastPkts") n = i }`
+		return d.net("node1", "awk '"+sent+"' /proc/net/netstat") == "2\n"
+	})
+	d.change("link", "up", "node1/mlx5_0:1")
+	contains(t, d.net("node8", "ping -n -c 1 -i 0.2 -w 60 239.1.2.3"), "bytes from")
+}
+
 // Users of connected mode have this in their scripts.
 func TestRaisingTheMTUHarmsOnlyLongPackets(t *testing.T) {
 	t.Parallel()

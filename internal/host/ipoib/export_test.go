@@ -80,3 +80,6 @@ func Timeouts(n *Network) uint64 {
 	s, _ := n.localStack()
 	return s.Stats().TCP.Timeouts.Value()
 }
+
+// GroupQuery is what a stack is given when a carrier comes on.
+var GroupQuery = groupQuery()

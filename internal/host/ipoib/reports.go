@@ -6,6 +6,22 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 )
 
+// groupQuery returns a general query of IGMPv3, to be answered within 100 ms. Linux
+// drops its reports while there is no carrier, and repeats only those of MLD unasked.
+func groupQuery() []byte {
+	ip := make(header.IPv4, header.IPv4MinimumSize+header.IGMPv3QueryMinimumSize)
+	ip.Encode(&header.IPv4Fields{
+		TotalLength: uint16(len(ip)), TTL: header.IGMPTTL, Protocol: uint8(header.IGMPProtocolNumber),
+		SrcAddr: header.IPv4Any, DstAddr: header.IPv4AllSystems,
+	})
+	ip.SetChecksum(^ip.CalculateChecksum())
+	query := header.IGMP(ip.Payload())
+	query.SetType(header.IGMPMembershipQuery)
+	query.SetMaxRespTime(1)
+	query.SetChecksum(header.IGMPCalculateChecksum(query))
+	return ip
+}
+
 // readReport calls note with each group that an outgoing IP packet joins or
 // leaves, if it is a report of IGMP or MLD. A TUN device tells of groups in no other way.
 func readReport(packet []byte, note func(group netip.Addr, listens bool)) {

@@ -135,7 +135,9 @@ func (e *bareEdge) Read(packets [][]byte, sizes []int, offset int) (int, error) 
 
 func (e *bareEdge) Write(packets [][]byte, offset int) (int, error) {
 	for _, packet := range packets {
-		e.in <- bytes.Clone(packet[offset:])
+		if !bytes.Equal(packet[offset:], ipoib.GroupQuery) {
+			e.in <- bytes.Clone(packet[offset:])
+		}
 	}
 	return len(packets), nil
 }

@@ -91,7 +91,9 @@ func (i *iface) setState(why string, mtu int) {
 		}
 	}
 	if on := why == ""; u.carrier.Swap(on) != on && u.edge != nil {
-		errs = append(errs, u.edge.SetCarrier(on))
+		if errs = append(errs, u.edge.SetCarrier(on)); on {
+			_, _ = u.edge.Write([][]byte{groupQuery()}, 0) // a device that is down refuses it, and reports when it is up
+		}
 	}
 	if err := errors.Join(errs...); err != nil {
 		n.log.Warn("the IP stack did not follow an interface", "interface", i.name, "error", err)
