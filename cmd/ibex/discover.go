@@ -3,17 +3,19 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ibex-fabric/ibex/discover"
 	"github.com/ibex-fabric/ibex/internal/control"
+	"github.com/ibex-fabric/ibex/topology"
 	"github.com/ibex-fabric/ibex/umad"
 )
 
 func discoverCommand() *cobra.Command {
 	var host string
+	var asJSON bool
 	var choice portChoice
 	cmd := &cobra.Command{
 		Use:   "discover",
@@ -26,8 +28,8 @@ of the running cluster.`,
 		Example: "  ibex discover > now.topo\n  ibex discover -C mlx5_1 -P 1\n  ibex discover --host node3\n  ibex discover --ibsim sim",
 		Args:    takes(0, 0),
 	}
-	fromCluster := asks(func(ctx context.Context, c control.Client, _ []string) error { return discoverCluster(ctx, c, host) })
-	fromPort := does(func(cmd *cobra.Command, _ []string) error { return discoverFrom(cmd.Context(), choice) })
+	fromCluster := asks(func(ctx context.Context, c control.Client, _ []string) error { return discoverCluster(ctx, c, host, asJSON) })
+	fromPort := does(func(cmd *cobra.Command, _ []string) error { return discoverFrom(cmd.Context(), choice, asJSON) })
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if choice != (portChoice{}) || host == "" && socketFlag(cmd) == "" && seesPorts() {
 			return fromPort(cmd, args)
@@ -38,6 +40,7 @@ of the running cluster.`,
 	cmd.Flags().StringVarP(&choice.device, "device", "C", "", "this machine's `DEVICE` to start from")
 	cmd.Flags().Uint8VarP(&choice.port, "port", "P", 0, "the `PORT` of that device")
 	choice.registerIbsim(cmd)
+	jsonFlag(cmd, &asJSON)
 	cmd.MarkFlagsMutuallyExclusive("host", "ibsim", "device")
 	cmd.MarkFlagsMutuallyExclusive("host", "ibsim", "port")
 	return cmd
@@ -48,7 +51,7 @@ func seesPorts() bool {
 	return len(ports) > 0
 }
 
-func discoverFrom(ctx context.Context, choice portChoice) error {
+func discoverFrom(ctx context.Context, choice portChoice, asJSON bool) error {
 	port, err := choice.open(nil)
 	if err != nil {
 		return err
@@ -63,11 +66,10 @@ func discoverFrom(ctx context.Context, choice portChoice) error {
 	}
 	port.Close()
 	stop()
-	_, err = found.WriteTo(os.Stdout)
-	return err
+	return printTopology(found, asJSON)
 }
 
-func discoverCluster(ctx context.Context, c control.Client, host string) error {
+func discoverCluster(ctx context.Context, c control.Client, host string, asJSON bool) error {
 	found, err := c.Discover(ctx, host)
 	if err != nil {
 		return err
@@ -75,6 +77,13 @@ func discoverCluster(ctx context.Context, c control.Client, host string) error {
 	for _, text := range found.Warnings {
 		warn(text)
 	}
-	_, err = fmt.Print(found.Topology)
-	return err
+	if !asJSON {
+		_, err = fmt.Print(found.Topology)
+		return err
+	}
+	t, err := topology.Parse(strings.NewReader(found.Topology), "the live fabric", topology.Options{})
+	if err != nil {
+		return err
+	}
+	return printTopology(t, true)
 }

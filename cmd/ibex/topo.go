@@ -85,11 +85,7 @@ func topoPrintCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if asJSON {
-				return show(graphOf(t), true, nil)
-			}
-			_, err = t.WriteTo(os.Stdout)
-			return err
+			return printTopology(t, asJSON)
 		}),
 	}
 	flags.register(cmd)
@@ -108,4 +104,12 @@ func runningTopology(cmd *cobra.Command) (*topology.Topology, error) {
 		return nil, err
 	}
 	return topology.Parse(strings.NewReader(snapshot.Topology), "the running fabric", topology.Options{})
+}
+
+func printTopology(t *topology.Topology, asJSON bool) error {
+	if asJSON {
+		return show(graphOf(t), true, nil)
+	}
+	_, err := t.WriteTo(os.Stdout)
+	return err
 }
