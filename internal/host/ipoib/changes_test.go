@@ -63,6 +63,25 @@ func TestNewNeighboursResolveAfterAManagerForgetsAll(t *testing.T) {
 	}
 }
 
+func TestTheCarrierStaysOnWhenAManagerDiesBeforeTheRejoin(t *testing.T) {
+	inBubble(t, cluster.Config{NoManager: true}, func(w *world) {
+		manager := w.manage("spine1", sm.Config{})
+		w.mustTalk(subject, "node5 ib0")
+		manager.Close()
+		client := mad.NewClient(must(w.host("node1").OpenPort("", 0, "test")))
+		defer client.Close()
+		var info mad.PortInfo
+		w.ok(client.Get(w.Context(), mad.Route{}, 1, &info))
+		info.ClientReregister, info.State, info.PhysState = true, 0, 0
+		w.ok(client.Set(w.Context(), mad.Route{}, 1, &info))
+		time.Sleep(20 * time.Second)
+		if changes := w.edge(subject).carrierChanges(); changes != 1 {
+			w.Fatalf("the carrier changed %d times: %s", changes, w.status(subject).Why)
+		}
+		w.mustTalk(subject, "node5 ib0")
+	})
+}
+
 func TestTheFirstStreamAfterANewLIDCarriesData(t *testing.T) {
 	inBubble(t, cluster.Config{NoManager: true}, func(w *world) {
 		first := w.manage("spine1", sm.Config{})

@@ -71,9 +71,11 @@ func (a *attempt) join(group ib.GID, how uint8, model *mad.MCMemberRecord) (mad.
 	return record, err
 }
 
+// isRefusal tells the SA's own statuses from those of every class, which say that
+// it is busy or, from a port whose manager has gone, that there is none.
 func isRefusal(err error) bool {
 	var status mad.Status
-	return errors.As(err, &status) && status != mad.StatusBusy
+	return errors.As(err, &status) && status >= mad.StatusNoResources
 }
 
 // joinBroadcast is the part of a bring-up that the SA decides, and is repeated
@@ -132,6 +134,8 @@ func (q quiet) Unwrap() error { return q.error }
 func brief(err error) error {
 	var status mad.Status
 	switch {
+	case errors.Is(err, mad.StatusUnsupportedAttribute):
+		return fmt.Errorf("no SA runs at the manager's LID%w", quiet{err})
 	case errors.As(err, &status):
 		return fmt.Errorf("the SA refuses: %w", status)
 	case errors.Is(err, mad.ErrTimeout):
@@ -178,7 +182,7 @@ func (a *attempt) renewAll() {
 	}
 }
 
-// tendGroups joins, renews and leaves. While the SA is only silent or busy the
+// tendGroups joins, renews and leaves. While the SA is only silent, busy or gone the
 // switches still have us, so the carrier stays on.
 func (a *attempt) tendGroups() (next time.Time, settled bool, err error) {
 	settled = true
