@@ -15,14 +15,14 @@ const echoPort = 7
 
 // packets are UDP over IPoIB, from one adapter's interface to the peer's echo.
 type packets struct {
-	host     *host.Host
-	device   string
-	own      netip.AddrPort
-	echo     *net.UDPAddr
-	patience time.Duration
-	timeout  time.Duration
-	socket   net.PacketConn
-	sequence uint64
+	host, peer *host.Host
+	device     string
+	own        netip.AddrPort
+	echo       *net.UDPAddr
+	patience   time.Duration
+	timeout    time.Duration
+	socket     net.PacketConn
+	sequence   uint64
 }
 
 // interfaceOf returns that of an adapter which is present.
@@ -41,7 +41,7 @@ func newPackets(r *rig, h *host.Host, device string) (*packets, error) {
 		return nil, err
 	}
 	p := &packets{
-		host: h, device: device, own: netip.AddrPortFrom(s.Addresses[0].Addr(), 0),
+		host: h, peer: r.peer.Host, device: device, own: netip.AddrPortFrom(s.Addresses[0].Addr(), 0),
 		echo: net.UDPAddrFromAddrPort(netip.AddrPortFrom(r.peer.ip, echoPort)), patience: r.opts.Patience / 2, timeout: r.opts.Timeout / 2,
 	}
 	if p.socket, err = p.host.Network().ListenPacket("udp", p.own.String()); err != nil {
@@ -86,8 +86,9 @@ func (p *packets) exchangeOn(socket net.PacketConn, e exposure) error {
 		return nil
 	}
 	if err != nil {
-		s, _ := interfaceOf(p.host, p.device)
-		return fmt.Errorf("an IP packet from %v was lost, whose interface has dropped %v: %w", p.own.Addr(), s.Dropped, err)
+		near, _ := interfaceOf(p.host, p.device)
+		far, _ := interfaceOf(p.peer, "mlx5_0")
+		return fmt.Errorf("an IP packet from %v was lost; its interface has dropped %v, and the peer's %v: %w", p.own.Addr(), near.Dropped, far.Dropped, err)
 	}
 	if got := binary.BigEndian.Uint64(buf[:]); got != p.sequence {
 		return fmt.Errorf("IP packet %d came back in place of %d", got, p.sequence)
