@@ -47,7 +47,11 @@ func openStream(ctx context.Context, client io.Writer, h *host.Host, listen, con
 	if err := writeFrame(client, frameListening, fmt.Appendf(nil, "%s listens on port %d", h.Name(), l.Addr().(*net.TCPAddr).Port)); err != nil {
 		return nil, err
 	}
-	return l.Accept()
+	conn, err := l.Accept()
+	if errors.Is(err, net.ErrClosed) && ctx.Err() == nil {
+		err = fmt.Errorf("%s was removed while it listened", h.Name())
+	}
+	return conn, err
 }
 
 // A halfCloser is a stream or a TCP connection.
