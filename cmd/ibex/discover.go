@@ -28,7 +28,9 @@ of the running cluster.`,
 		Example: "  ibex discover > now.topo\n  ibex discover -C mlx5_1 -P 1\n  ibex discover --host node3\n  ibex discover --ibsim sim",
 		Args:    takes(0, 0),
 	}
-	fromCluster := asks(func(ctx context.Context, c control.Client, _ []string) error { return discoverCluster(ctx, c, host, asJSON) })
+	fromCluster := asks(func(ctx context.Context, c control.Client, _ []string) error {
+		return discoverCluster(ctx, c, host, asJSON)
+	})
 	fromPort := does(func(cmd *cobra.Command, _ []string) error { return discoverFrom(cmd.Context(), choice, asJSON) })
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if choice != (portChoice{}) || host == "" && socketFlag(cmd) == "" && seesPorts() {

@@ -59,7 +59,8 @@ func TestTheManualsScriptsRun(t *testing.T) {
 				t.Fatal(err)
 			}
 			script := exec.Command("sh", "-exc", strings.ReplaceAll(b.text, "8080", freePort(t))+"wait")
-			script.Dir, script.Env = d.dir, append(d.command().Env, "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"))
+			script.Dir, script.Env = d.dir, d.command().Env
+			script.Env = append(script.Env, "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"))
 			script.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 			p := startProcess(t, script)
 			t.Cleanup(func() {

@@ -3,11 +3,12 @@ package rc
 import (
 	"bytes"
 	"errors"
-	"github.com/ibex-fabric/ibex/internal/testenv"
 	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/ibex-fabric/ibex/internal/testenv"
 )
 
 // A channel is one direction of a link that loses, repeats and reorders packets.
