@@ -144,6 +144,21 @@ func TestAgentsCanBeSilentSlowOrForgetful(t *testing.T) {
 	})
 }
 
+func TestMendingAPartOfWhatIsBroken(t *testing.T) {
+	inCluster(t, nil, ibex.Options{}, func(t *testing.T, c *ibex.Cluster) {
+		ctx := t.Context()
+		for _, adapter := range []string{"node3/mlx5_0", "node3/mlx5_1"} {
+			if ok(t, must(c.Host("node3")).Sleep(ctx), c.Mend(ctx, adapter)); len(c.Faults()) != 0 {
+				t.Errorf("with %s mended: %q", adapter, c.Faults())
+			}
+		}
+		ok(t, c.SetAgent("leaf3", ibex.AgentFault{Loss: 1}), c.Mend(ctx, "leaf3:2"))
+		if got := c.Faults(); slices.Contains(got, "leaf3:2 is silent") || !slices.Contains(got, "leaf3:0 is silent") || !slices.Contains(got, "leaf3:3 is silent") {
+			t.Errorf("with one port of a silent switch mended: %q", got)
+		}
+	})
+}
+
 func TestFaultsAreListedAndMended(t *testing.T) {
 	inCluster(t, nil, ibex.Options{}, func(t *testing.T, c *ibex.Cluster) {
 		ctx, node3 := t.Context(), must(c.Host("node3"))

@@ -38,6 +38,7 @@ type Fault struct {
 	At   topology.PortRef `json:"-"`
 	Peer topology.PortRef `json:"-"`
 
+	host *topology.Host // if it is a fault of all its adapters
 	undo func(context.Context) error
 }
 
@@ -75,6 +76,13 @@ func (s scope) has(at topology.PortRef) bool {
 	return slices.Contains(s.nodes, at.Node) && (!s.onePort || at.Port == s.port)
 }
 
+func (s scope) suffers(f Fault) bool {
+	if f.host != nil {
+		return slices.ContainsFunc(f.host.Adapters, func(a topology.Adapter) bool { return s.has(topology.PortRef{Node: a.Node}) })
+	}
+	return s.has(f.At) || s.has(f.Peer)
+}
+
 // Mend undoes the faults of a port, a node or a host, or with no name all. It
 // leaves counters at their values, and does not undo adding, moving or removing.
 func (c *Cluster) Mend(ctx context.Context, name string) (err error) {
@@ -87,8 +95,8 @@ func (c *Cluster) Mend(ctx context.Context, name string) (err error) {
 	if err := c.object.Cause(); err != nil {
 		return err
 	}
-	for _, f := range c.Faults() {
-		if name == "" || s.has(f.At) || s.has(f.Peer) {
+	for _, f := range c.faults(s.onePort) {
+		if name == "" || s.suffers(f) {
 			err = errors.Join(err, f.undo(ctx))
 		}
 	}
@@ -96,7 +104,9 @@ func (c *Cluster) Mend(ctx context.Context, name string) (err error) {
 }
 
 // Faults returns those in force. It looks at every port.
-func (c *Cluster) Faults() []Fault {
+func (c *Cluster) Faults() []Fault { return c.faults(false) }
+
+func (c *Cluster) faults(byPort bool) []Fault {
 	faults := []Fault{}
 	for _, h := range c.Started() {
 		if plan, err := c.Names().Host(h.Name()); err == nil {
@@ -109,7 +119,7 @@ func (c *Cluster) Faults() []Fault {
 		for end < len(ports) && ports[end].At.Node == ports[0].At.Node {
 			end++
 		}
-		faults = append(faults, c.agentFaults(ports[:end])...)
+		faults = append(faults, c.agentFaults(ports[:end], byPort)...)
 		for _, p := range ports[:end] {
 			faults = append(faults, c.portFaults(p)...)
 		}
@@ -133,6 +143,9 @@ func (c *Cluster) hostFaults(h *host.Host, plan *topology.Host) (faults []Fault)
 		add(FaultPower, plan.Name, string(power), first, host.Wake)
 	case power == host.Off && c.hasBooted(plan):
 		add(FaultPower, plan.Name, string(power), first, host.Boot)
+	}
+	if len(faults) > 0 {
+		faults[0].host = plan
 	}
 	for _, a := range plan.Adapters {
 		switch state := h.AdapterState(a.Device); {
@@ -162,9 +175,9 @@ func (c *Cluster) hasBooted(plan *topology.Host) bool {
 	}
 }
 
-// agentFaults takes the ports of one node, and gives one fault if all have the same.
-func (c *Cluster) agentFaults(ports []fabric.PortFault) (faults []Fault) {
-	n, same := ports[0].At.Node, true
+// agentFaults takes the ports of one node. Unless byPort, it gives one fault if all have the same.
+func (c *Cluster) agentFaults(ports []fabric.PortFault, byPort bool) (faults []Fault) {
+	n, same := ports[0].At.Node, !byPort
 	for _, p := range ports {
 		if same = same && p.Loss == ports[0].Loss; p.Loss != (fabric.Loss{}) {
 			undo := func(context.Context) error { return c.LoseSMPsAt(p.At, fabric.Loss{}) }
@@ -180,7 +193,7 @@ func (c *Cluster) agentFaults(ports []fabric.PortFault) (faults []Fault) {
 
 func (c *Cluster) portFaults(p fabric.PortFault) (faults []Fault) {
 	add := func(kind FaultKind, text string, peer topology.PortRef, undo func() error) {
-		faults = append(faults, Fault{kind, c.portName(p.At), text, p.At, peer, func(context.Context) error { return undo() }})
+		faults = append(faults, Fault{Kind: kind, Name: c.portName(p.At), Text: text, At: p.At, Peer: peer, undo: func(context.Context) error { return undo() }})
 	}
 	if far := p.Peer; far.Node != nil && (p.At.Node.GUID < far.Node.GUID || p.At.Node == far.Node && p.At.Port <= far.Port) {
 		to := "to " + c.portName(far) + " "
