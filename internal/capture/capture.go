@@ -5,6 +5,7 @@ package capture
 import (
 	"encoding/binary"
 	"io"
+	"iter"
 	"math"
 	"sync"
 	"time"
@@ -31,7 +32,7 @@ const (
 // Stats count a capture's packets.
 type Stats struct {
 	Packets uint64 `json:"packets"`
-	// Dropped were left out because the reader was too slow.
+	// Dropped were left out because the reader was too slow, or writing failed.
 	Dropped uint64 `json:"dropped"`
 }
 
@@ -55,7 +56,6 @@ func Start(w io.Writer, limit uint64) *Capture {
 	go func() {
 		defer close(c.done)
 		c.err = c.write(w)
-		c.Stop()
 	}()
 	return c
 }
@@ -109,23 +109,52 @@ func (c *Capture) Wait() (Stats, error) {
 }
 
 func (c *Capture) write(w io.Writer) error {
-	batch, last := []byte(fileHeader), false
-	for {
-		if len(batch) > 0 {
-			if _, err := w.Write(batch); err != nil {
-				return err
-			}
-		}
-		if last {
-			return nil
-		}
+	if _, err := io.WriteString(w, fileHeader); err != nil {
+		c.abandon(nil, 0)
+		return err
+	}
+	var batch []byte
+	for last := false; !last; {
 		<-c.wake
 		c.mu.Lock()
 		batch, c.pending, last = c.pending, batch[:0], c.stopped
 		c.mu.Unlock()
+		if len(batch) == 0 {
+			continue
+		}
+		for record := range records(batch) {
+			packet.WriteChecksums(record[headersSize:])
+		}
+		if n, err := w.Write(batch); err != nil {
+			c.abandon(batch, n)
+			return err
+		}
+	}
+	return nil
+}
+
+// abandon stops after a write that failed, and counts all that is not written whole as dropped.
+func (c *Capture) abandon(batch []byte, written int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, b := range [...][]byte{batch, c.pending} {
+		for record := range records(b) {
+			if written -= len(record); written < 0 {
+				c.stats.Packets--
+				c.stats.Dropped++
+			}
+		}
+	}
+	c.pending, c.stopped = nil, true
+}
+
+func records(batch []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
 		for rest := batch; len(rest) > 0; {
 			end := pcapHeaderSize + binary.LittleEndian.Uint32(rest[8:])
-			packet.WriteChecksums(rest[headersSize:end])
+			if !yield(rest[:end]) {
+				return
+			}
 			rest = rest[end:]
 		}
 	}

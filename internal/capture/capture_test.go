@@ -102,3 +102,23 @@ func TestAFailedWriteEndsTheCapture(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestWhatAReaderDidNotTakeWholeCountsAsDropped(t *testing.T) {
+	pkt := new(packet.UD).Append(nil, make([]byte, 256))
+	const header, sent = 24, 10
+	record := 32 + len(pkt) + packet.ChecksumSize
+	for taken, want := range map[int]uint64{0: 0, header: 0, header + 3*record - 1: 2, header + 3*record: 3} {
+		r, w := io.Pipe()
+		c := capture.Start(w, 0)
+		for range sent {
+			c.See(pkt)
+		}
+		if _, err := io.CopyN(io.Discard, r, int64(taken)); err != nil {
+			t.Fatal(err)
+		}
+		r.Close()
+		if stats, err := c.Wait(); err == nil || stats != (capture.Stats{Packets: want, Dropped: sent - want}) {
+			t.Errorf("with %d bytes read: %+v, %v; want %d packets", taken, stats, err, want)
+		}
+	}
+}

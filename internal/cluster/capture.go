@@ -1,8 +1,10 @@
 package cluster
 
 import (
+	"errors"
 	"io"
 	"maps"
+	"os"
 	"time"
 
 	"github.com/ibex-fabric/ibex/internal/capture"
@@ -62,8 +64,8 @@ func (c *Cluster) captureAll(w io.Writer) error {
 	}
 	c.capturing.Go(func() {
 		switch stats, err := running.Wait(); {
-		case err != nil:
-			logs.Fabric.Of(c.cfg.Log).Error("the capture has failed", "error", err)
+		case err != nil && !errors.Is(err, os.ErrDeadlineExceeded):
+			logs.Fabric.Of(c.cfg.Log).Error("the capture has failed", "error", err, "captured", stats.Packets)
 		case stats.Dropped > 0:
 			logs.Fabric.Of(c.cfg.Log).Warn("the capture was too slow for some packets", "captured", stats.Packets, "dropped", stats.Dropped)
 		}
