@@ -88,8 +88,10 @@ func request(to end, tid uint64, size int) *mad.Message {
 }
 
 func (e end) next() *mad.Message {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Hour) // or the manager's sweeps would go on for ever
+	defer cancel()
 	var m mad.Message
-	if err := e.Receive(context.Background(), &m); err != nil {
+	if err := e.Receive(ctx, &m); err != nil {
 		panic(err)
 	}
 	return &m

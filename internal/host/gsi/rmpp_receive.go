@@ -11,7 +11,7 @@ import (
 const (
 	// receiveWindow is how many segments a sender may send before it must wait.
 	receiveWindow = 64
-	// assemblyTimeout is how long the next window may take: five of a sender's tries.
+	// assemblyTimeout is how long the next segment may take: five of a sender's tries.
 	assemblyTimeout = 5 * ackTimeout
 )
 
@@ -64,13 +64,15 @@ func (s *Service) assemble(w *fabric.Work, in *arrival, a *agent, request *send)
 		asm.acknowledge(s, w, in)
 		asm.cancel(s)
 		s.hand(a, request, in, asm.data, loan{})
-	} else if asm.received == asm.window {
+		return
+	}
+	if asm.received == asm.window {
 		asm.window += receiveWindow
 		asm.acknowledge(s, w, in)
-		s.deadlines.move(asm, in.at.Add(assemblyTimeout))
-		if request != nil { // a response that is arriving has not timed out
-			s.deadlines.move(request, in.at.Add(request.timeout))
-		}
+	}
+	s.deadlines.move(asm, in.at.Add(assemblyTimeout))
+	if request != nil { // a response that is arriving has not timed out
+		s.deadlines.move(request, in.at.Add(request.timeout))
 	}
 }
 

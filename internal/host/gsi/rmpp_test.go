@@ -85,6 +85,24 @@ func TestATransferSurvivesLossAndDuplication(t *testing.T) {
 	})
 }
 
+func TestAResponseThatAdvancesHasNotTimedOut(t *testing.T) {
+	inPair(t, func(p pair) {
+		client, raw := p.open(p.a, true), p.open(p.b, false, mad.MethodGet)
+		p.ok(client.Send(request(raw, 1, mad.Size)))
+		const segments = 30
+		m := raw.next()
+		for i := uint32(1); i <= segments; i++ {
+			time.Sleep(900 * time.Millisecond) // the request waits a second
+			h := mad.RMPPHeader{Version: 1, Type: mad.RMPPData, Active: true, Segment: i, First: i == 1, Last: i == segments}
+			h.Encode(m.Data[mad.HeaderSize:])
+			p.ok(raw.answer(m))
+		}
+		if got := client.next(); got.Err != nil || len(got.Data) != 40+segments*216 {
+			p.Errorf("%d bytes arrived: %v", len(got.Data), got.Err)
+		}
+	})
+}
+
 func TestSegmentsAreAsLinuxSendsThem(t *testing.T) {
 	inPair(t, func(p pair) {
 		client, raw := p.open(p.a, true), p.open(p.b, false, mad.MethodGet)
