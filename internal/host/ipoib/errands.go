@@ -51,15 +51,17 @@ func (a *attempt) runErrands() (next time.Time, err error) {
 }
 
 // withErrand calls f under the table's lock, unless the errand has ended
-// meanwhile, and carries what it sends.
-func (a *attempt) withErrand(key netip.Addr, f func(*fabric.Work, *destination)) {
+// meanwhile, and carries what it sends. It reports whether it did.
+func (a *attempt) withErrand(key netip.Addr, f func(*fabric.Work, *destination)) bool {
 	w := fabric.NewWork()
 	defer w.Run()
 	a.table.mu.Lock()
 	defer a.table.mu.Unlock()
-	if d := a.table.errands[key]; d != nil {
+	d := a.table.errands[key]
+	if d != nil {
 		f(w, d)
 	}
+	return d != nil
 }
 
 // reachGroup returns where a group's packets go, and joins it to send if we are not in it.
@@ -97,7 +99,9 @@ func (a *attempt) resolveGroup(key netip.Addr) error {
 
 func (a *attempt) resolveNeighbour(ip netip.Addr) error {
 	var now destination
-	a.withErrand(ip, func(_ *fabric.Work, d *destination) { now = *d })
+	if !a.withErrand(ip, func(_ *fabric.Work, d *destination) { now = *d }) {
+		return nil
+	}
 	if now.heard {
 		return a.resolvePath(ip, now.hardware.GID, now.lid)
 	}
