@@ -1,17 +1,19 @@
 package stream
 
 import (
+	"slices"
+
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host/rc"
 )
 
-// Inject sends any message, whatever the protocol allows.
+// Inject sends any message, whatever the protocol allows. It copies data, as what has been sent goes to the pools.
 func (c *Conn) Inject(k uint8, credits int, data []byte) {
 	w := fabric.NewWork()
 	defer w.Run()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.qp.Post(w, rc.Request{Buffer: rc.Bytes(data), HasImmediate: true, Immediate: uint32(k)<<24 | uint32(credits)}) == nil {
+	if c.qp.Post(w, rc.Request{Buffer: rc.Bytes(slices.Clone(data)), HasImmediate: true, Immediate: uint32(k)<<24 | uint32(credits)}) == nil {
 		c.out.unacked++
 	}
 }
