@@ -62,7 +62,7 @@ func serve(ctx context.Context, conn *net.UnixConn, h *host.Host, log *slog.Logg
 	peer, err := sandbox.Accept(conn)
 	stop()
 	if err != nil {
-		if errors.Is(err, io.EOF) || ctx.Err() != nil {
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || ctx.Err() != nil { // it was killed, perhaps in mid-sentence
 			return nil
 		}
 		return fmt.Errorf("accept a command: %w", err)
