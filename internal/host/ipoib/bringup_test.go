@@ -217,3 +217,24 @@ func TestTheGroupDecidesMTUAndQKey(t *testing.T) {
 		}
 	})
 }
+
+func TestASilentSAIsWaitedForOnceForAllGroups(t *testing.T) {
+	tr := setTrap(t, "other join", func(context.Context, func() error) error {
+		time.Sleep(500 * time.Millisecond)
+		return mad.ErrTimeout
+	})
+	inBubble(t, cluster.Config{}, func(w *world) {
+		w.mustTalk(subject, "node5 ib0")
+		tr.armed.Store(true)
+		began := time.Now()
+		w.ok(w.SetLink(subjectPort, false), w.SetLink(subjectPort, true), w.Wait(w.Context()))
+		if took := time.Since(began); took < 4*time.Second || took > 5*time.Second {
+			w.Errorf("it settled after %v, want four tries of a second", took)
+		}
+		tr.armed.Store(false)
+		time.Sleep(17 * time.Second)
+		if s := w.status(subject); s.Groups != 4 {
+			w.Errorf("with the SA back: %+v", s)
+		}
+	})
+}

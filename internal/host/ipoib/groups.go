@@ -186,10 +186,14 @@ func (a *attempt) renewAll() {
 // switches still have us, so the carrier stays on.
 func (a *attempt) tendGroups() (next time.Time, settled bool, err error) {
 	settled = true
+	var last error
 	tend := func(group ib.GID, join func() error) error {
 		m := a.members[group]
 		if !m.due.IsZero() && !m.due.After(time.Now()) {
-			err := join()
+			if !errors.Is(last, mad.ErrTimeout) { // an SA that is silent is so for all groups
+				last = join()
+			}
+			err := last
 			out := errors.As(err, new(verdict)) || isRefusal(err) && m.failures+1 >= patience
 			if ends(err) || out && group == a.broadcastGroup() {
 				return err
