@@ -148,10 +148,13 @@ func testAllocations(r rig) {
 	// The count is of the whole process, in which ibsim's ports probe their peers on
 	// timers. So it is taken in short runs, some of which fall between the probes.
 	each := testing.AllocsPerRun(4, roundTrip)
+	if testenv.Race { // the detector makes pools forget
+		return
+	}
 	for tries := 1; each > 0 && tries < 50; tries++ {
 		each = testing.AllocsPerRun(4, roundTrip)
 	}
-	if each > 0 && !testenv.Race { // the detector makes pools forget
+	if each > 0 {
 		r.Errorf("a round trip allocates %v times", each)
 	}
 }
