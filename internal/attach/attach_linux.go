@@ -62,7 +62,8 @@ func serve(ctx context.Context, conn *net.UnixConn, h *host.Host, log *slog.Logg
 	peer, err := sandbox.Accept(conn)
 	stop()
 	if err != nil {
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || ctx.Err() != nil { // it was killed, perhaps in mid-sentence
+		// A peer that gives up or is killed, even in mid-greeting, is no error of ours.
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || ctx.Err() != nil {
 			return nil
 		}
 		return fmt.Errorf("accept a command: %w", err)
