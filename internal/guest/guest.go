@@ -23,6 +23,10 @@ type Machine struct {
 	Modules []string
 	// Programs go in /usr/bin, and Files where they are on this machine, each with its libraries.
 	Programs, Files []string
+	// Commands are Go packages, which are built into /usr/bin.
+	Commands []string
+	// Systemd makes systemd the first process, and the test its only service.
+	Systemd bool
 }
 
 // The modules of Soft-RoCE, in the order in which they load.
@@ -31,11 +35,12 @@ var softRoCE = []string{"crc32_generic", "ib_core", "ib_uverbs", "udp_tunnel", "
 const (
 	marker   = "IBEX_TEST_GUEST"
 	finished = "the guest's test ran to its end"
-	script   = `#!/bin/busybox sh
+	prelude  = `#!/bin/busybox sh
 /bin/busybox --install -s /bin
 export PATH=/usr/bin:/bin
-mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
-echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad
+`
+	mounts = "mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev\n"
+	script = `echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad
 for module in /modules/*; do insmod $module; done
 ip link set lo up
 ` + marker + `=1 /test -test.v -test.run='^%s$'
@@ -128,7 +133,16 @@ func (m *Machine) build(t *testing.T, version string) string {
 	for _, dir := range []string{"dev", "proc", "sys"} {
 		put(dir+"/empty", nil)
 	}
-	put("init", fmt.Appendf(nil, script, t.Name()))
+	if m.Systemd {
+		install(systemd, systemd)
+		install("usr/bin/systemctl", testenv.Program(t, "systemctl"))
+		for path, content := range systemdFiles {
+			put(path, []byte(content))
+		}
+		put("start", fmt.Appendf(nil, prelude+script, t.Name()))
+	} else {
+		put("init", fmt.Appendf(nil, prelude+mounts+script, t.Name()))
+	}
 	install("bin/busybox", testenv.Program(t, "busybox"))
 	for _, name := range append([]string{"rdma"}, m.Programs...) {
 		install("usr/bin/"+name, testenv.Program(t, name))
@@ -140,9 +154,15 @@ func (m *Machine) build(t *testing.T, version string) string {
 		path := strings.TrimSpace(string(run("modinfo", "-k", version, "-n", name)))
 		put(fmt.Sprintf("modules/%02d-%s.ko", i, name), run("xz", "-dcf", path))
 	}
-	build := exec.Command("go", "test", "-c", "-vet=off", "-race=false", "-ldflags=-s", "-o", filepath.Join(root, "test"))
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	output(t, build)
+	compile := func(args ...string) {
+		build := exec.Command("go", args...)
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		output(t, build)
+	}
+	compile("test", "-c", "-vet=off", "-race=false", "-ldflags=-s", "-o", filepath.Join(root, "test"))
+	for _, command := range m.Commands {
+		compile("build", "-race=false", "-buildvcs=false", "-ldflags=-s", "-o", filepath.Join(root, "usr/bin"), command)
+	}
 
 	image := filepath.Join(t.TempDir(), "initrd")
 	pack := exec.Command("sh", "-c", `find . | "$0" -o -H newc --quiet > "$1"`, testenv.Program(t, "cpio"), image)
