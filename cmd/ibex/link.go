@@ -33,7 +33,7 @@ while the cable is out, and while either end has no power. 'ibex mend' ends it.`
 		Example: "  ibex link set leaf1:1 --width 1x --speed SDR\n  ibex link set leaf1:5 --loss 1% --seed 7\n  ibex link set leaf1:5 --corrupt 0.001\n  ibex link set leaf1:5 --flap 10s --flap-down 1s",
 		Args:    takes(1, 1),
 		PreRunE: func(*cobra.Command, []string) error {
-			if change == (control.LinkChange{Seed: change.Seed, FlapDown: change.FlapDown}) {
+			if change == (control.LinkChange{Seed: change.Seed}) {
 				return errors.New("say what to set, such as --width 1x")
 			}
 			return nil

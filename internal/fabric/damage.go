@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -56,6 +57,9 @@ func (n *Node) SetDamage(number uint8, change func(*Damage)) error {
 	old := p.viewDamage()
 	d := old
 	change(&d)
+	if d.Flap == 0 && d.FlapDown != 0 && d.FlapDown != old.FlapDown {
+		return errors.New("a time to stay down is for a cable that flaps: give its time up too")
+	}
 	if err := p.checkDamage(&d); err != nil {
 		return err
 	}
