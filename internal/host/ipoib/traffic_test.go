@@ -53,10 +53,13 @@ func TestMulticastReachesMembersAlone(t *testing.T) {
 		inBubble(t, cluster.Config{}, func(w *world) {
 			group := netip.MustParseAddr(address)
 			source, member, other := w.edge(subject), w.edge("node5 ib0"), w.edge("node6 ib0")
-			expect := func(when string, to netip.Addr, toMember, toOther int) {
+			send := func(to netip.Addr) (toMember, toOther int) {
 				time.Sleep(2 * time.Second)
 				source.out <- ipPacket(to, 253, nil)
-				if a, b := len(member.arrived()), len(other.arrived()); a != toMember || b != toOther {
+				return len(member.arrived()), len(other.arrived())
+			}
+			expect := func(when string, to netip.Addr, toMember, toOther int) {
+				if a, b := send(to); a != toMember || b != toOther {
 					w.Errorf("%v %s: %d and %d came", to, when, a, b)
 				}
 			}
@@ -66,9 +69,15 @@ func TestMulticastReachesMembersAlone(t *testing.T) {
 			if groups := w.groupsOf("node5 ib0"); !slices.Contains(groups, mgid) || w.status(subject).Dropped["no_group"] != 1 {
 				w.Errorf("the member is in %v, and the sender has %+v", groups, w.status(subject))
 			}
-			w.ok(w.SetLink("node5/mlx5_0:1", false))
+			w.then(w.SetLink("node5/mlx5_0:1", false))
 			w.then(w.SetLink("node5/mlx5_0:1", true))
-			expect("after its link was down", group, 0, 0) // the group was made anew, which this packet finds out
+			if slices.Contains(w.groupsOf(subject), mgid) {
+				w.Errorf("%v was not made anew: it still has its sender", group)
+			}
+			// This packet has the sender join again, and arrives only if that join overtakes it.
+			if a, b := send(group); a > 1 || b != 0 {
+				w.Errorf("%v made anew: %d and %d came", group, a, b)
+			}
 			expect("after its link was down", group, 1, 0)
 			member.out <- report(group, false)
 			expect("after it has left", group, 0, 0)
