@@ -178,6 +178,7 @@ func TestRoutesAreThoseOfPackets(t *testing.T) {
 	withBothSources(t, func(t *testing.T, rig *smtest.Rig, source view.Source, _ bool) {
 		route := func(from, to string) view.Route {
 			smtest.Check(t, rig.Wait(t.Context()))
+			synctest.Wait() // the fabric settles before the test's own manager publishes its sweep
 			s := source.Look(t.Context(), view.NoCounters)
 			return smtest.Must(s.Route(from, to))(t)
 		}
