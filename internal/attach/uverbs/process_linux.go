@@ -6,6 +6,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -18,12 +20,19 @@ var errProcessGone = errors.New("the process has ended, or become another progra
 // tailSize is how many bytes at the end of a write are stored after all the others.
 const tailSize = 8
 
+// answerLife is how long the answer that an address space is there stays good. It takes Linux
+// several times as long to take one down and to give its id another with the same addresses.
+const answerLife = 50 * time.Microsecond
+
+// started is what [process.answerEnds] counts from, by the monotonic clock.
+var started = time.Now()
+
 // A process is one address space: that of a program from its exec to its next, or its end.
 //
 // process_vm_readv and process_vm_writev name an id, which passes to the next program at
 // an exec and to some other process after an exit. An open file of /proc stays with the
 // address space, but is three times slower. So the file is asked whether the space is
-// still there: after a read, and before a write.
+// still there: after a read, and before a write, unless it has just said so.
 //
 // An exec can still come between that question and the write. So each write begins, in
 // the same call, with the last byte of the stack, which is always zero. The next program's
@@ -39,6 +48,8 @@ type process struct {
 	sameLayout bool
 	// regions counts those that are in it. The file's commands guard it.
 	regions int
+
+	answerEnds atomic.Int64
 }
 
 // openProcess takes a thread of the process that cannot end meanwhile.
@@ -88,6 +99,19 @@ func (p *process) isThere() bool {
 	return n == 1 || errors.Is(err, unix.EIO)
 }
 
+// wasJustThere is isThere, but may give an answer that is answerLife old. Asking costs as much as copying 8 KiB.
+func (p *process) wasJustThere() bool {
+	now := time.Since(started)
+	if int64(now) < p.answerEnds.Load() {
+		return true
+	}
+	if !p.isThere() {
+		return false
+	}
+	p.answerEnds.Store(int64(now + answerLife))
+	return true
+}
+
 func (p *process) readAt(b []byte, address uint64) error {
 	local := [1]unix.Iovec{iovec(b)}
 	remote := [1]unix.RemoteIovec{{Base: uintptr(address), Len: len(b)}}
@@ -96,10 +120,10 @@ func (p *process) readAt(b []byte, address uint64) error {
 		n, _ = p.mem.ReadAt(b, int64(address))
 	}
 	switch {
-	case !p.isThere():
-		return errProcessGone
 	case n != len(b):
-		return unix.EFAULT
+		return p.failure()
+	case !p.wasJustThere():
+		return errProcessGone
 	}
 	return nil
 }
@@ -111,7 +135,7 @@ func (p *process) writeAt(b []byte, address uint64) error {
 	if p.mem != nil && (p.sameLayout || p.stackEnd == 0) {
 		return p.writeThroughFile(b, address)
 	}
-	if !p.isThere() {
+	if !p.wasJustThere() {
 		return errProcessGone
 	}
 	head := max(0, len(b)-tailSize)

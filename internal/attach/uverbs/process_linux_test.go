@@ -32,6 +32,7 @@ func TestAWriteThatAnExecOvertakesStoresNothing(t *testing.T) {
 		return p
 	}
 	first := open()
+	must(t, first.readAt(make([]byte, 4), first.stackEnd-4)) // its answer must not outlast the exec
 	fmt.Fprintln(input)
 	second := open()
 	if first.sameLayout {
