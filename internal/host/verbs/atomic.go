@@ -66,7 +66,7 @@ func (r *receiver) Atomic(w *fabric.Work, h *packet.Header) (original uint64, pe
 	defer r.abandon()
 	c, target := r.qp.context, r.target.segments[0]
 	if c.engine != nil {
-		err = r.qp.submitLocked(w, r.atomicJob(*h, target))
+		err = r.qp.submitLocked(w, newAtomicJob(h, target))
 	} else {
 		c.device.atomics.inline.Lock()
 		err = target.use(func(b []byte) { original, _ = applyAtomic(h, b) })
@@ -78,28 +78,40 @@ func (r *receiver) Atomic(w *fabric.Work, h *packet.Header) (original uint64, pe
 	return original, c.engine != nil, nil
 }
 
-func (r *receiver) atomicJob(h packet.Header, target segment) *job {
-	var original uint64
-	return &job{
-		inbound:  true,
-		segments: []segment{target},
-		copy: func(memory Memory) error {
-			turn := r.qp.context.device.atomics.takeTurn()
-			defer func() { <-turn }()
-			b := make([]byte, atomicSize)
-			if err := memory.ReadAt(b, target.address); err != nil {
-				return err
-			}
-			var changed bool
-			original, changed = applyAtomic(&h, b)
-			if !changed {
-				return nil
-			}
-			return memory.WriteAt(b, target.address)
-		},
-		done: func(w *fabric.Work, err error) {
-			r.noteStored(w, err)
-			r.executed(original, wc.RemAccessErr)
-		},
+// An atomicTask is the peer's atomic operation on a Memory.
+type atomicTask struct {
+	job
+	header   packet.Header
+	original uint64
+	bytes    [atomicSize]byte
+}
+
+func newAtomicJob(h *packet.Header, target segment) *job {
+	a := &atomicTask{header: *h}
+	a.task = a
+	a.inbound = true
+	a.room[0] = target
+	a.segments = a.room[:]
+	return &a.job
+}
+
+func (a *atomicTask) copy(memory Memory) error {
+	turn := a.qp.context.device.atomics.takeTurn()
+	defer func() { <-turn }()
+	address := a.segments[0].address
+	if err := memory.ReadAt(a.bytes[:], address); err != nil {
+		return err
 	}
+	var changed bool
+	a.original, changed = applyAtomic(&a.header, a.bytes[:])
+	if !changed {
+		return nil
+	}
+	return memory.WriteAt(a.bytes[:], address)
+}
+
+func (a *atomicTask) done(_ *fabric.Work, err error) {
+	r := &a.qp.receiver
+	r.noteStored(err)
+	r.executed(a.original, wc.RemAccessErr)
 }

@@ -95,7 +95,7 @@ func (c *contextCheck) perform(j *job) error {
 			j.qp.addFinding(why.Misuse, "unmapped memory used", "%v is still registered, but %v: hardware would use the old pages", s, err)
 		}
 	}
-	return j.copy(c)
+	return j.task.copy(c)
 }
 
 // checkDeregistered looks for posted work that names a region which has just gone.

@@ -33,7 +33,7 @@ type engine struct {
 	runningSince        time.Time
 	serving             bool // the engine has a goroutine
 
-	fetches fifo.Queue[func()] // the evictions of the latest; only the one who is running uses it
+	fetches fifo.Queue[*fetch] // the latest that were not sent at once; only the one who is running uses it
 }
 
 func newEngine(memory Memory) *engine {
@@ -54,8 +54,8 @@ func (e *engine) submit(j *job, t *Turn) error {
 		}
 	}
 	j.held = 1
-	if j.chunk != nil {
-		j.held = len(j.chunk.bytes)
+	if j.staged != nil {
+		j.held = len(j.staged.bytes)
 		if e.staged.Add(int64(j.held)) > stagingBudget {
 			j.held = maxHeld
 		}
@@ -117,9 +117,9 @@ func growStack(i int) byte {
 // run leaves the jobs that this one causes to a turn, which may be nil.
 func (e *engine) run(j *job, t *Turn) {
 	err := j.perform(e.memory)
-	if j.chunk != nil {
-		e.staged.Add(-int64(len(j.chunk.bytes)))
-		j.chunk.Release()
+	if j.staged != nil {
+		e.staged.Add(-int64(len(j.staged.bytes)))
+		j.staged.Release()
 	}
 	w := t.newWork()
 	w.CountIn(j.flight)
@@ -134,12 +134,12 @@ func (e *engine) run(j *job, t *Turn) {
 	w = t.newWork()
 	j.flight.Release(w, j.held)
 	w.Run()
-	if j.isFetch() {
-		e.fetches.Push(j.evict)
+	if f, ok := j.task.(*fetch); ok && !f.released.Load() {
+		e.fetches.Push(f)
 	}
 	if e.fetches.Len() > maxFetched {
-		evict, _ := e.fetches.Pop()
-		evict()
+		oldest, _ := e.fetches.Pop()
+		oldest.evict()
 	}
 	e.change(func() {
 		e.running = false

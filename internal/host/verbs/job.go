@@ -6,25 +6,49 @@ import (
 	"github.com/ibex-fabric/ibex/internal/fabric"
 )
 
-// A job is one turn of a queue pair at its context's Memory.
+// A job is one use of a context's Memory by a queue pair. Each kind of task embeds one.
 type job struct {
+	task task
 	// inbound says that it serves the receiver, not the send queue.
 	inbound bool
 	// segments is the memory that it touches. Their keys are good when it is submitted.
 	segments []segment
-	// chunk has the staged bytes that it stores, if it does.
-	chunk *chunk
-	// copy runs with no lock. A job without one only keeps its place in the order.
-	copy func(Memory) error
-	// done runs under the queue pair's lock, unless that has been reset or destroyed meanwhile.
-	done func(w *fabric.Work, err error)
-	// evict frees what it has fetched, if that is still there.
-	evict func()
+	room     [1]segment
+	// staged has the bytes that it stores, if it does.
+	staged *chunk
 
 	qp     *QP
 	epoch  uint32
 	flight *fabric.Flight // of the requester, who waits for it
 	held   int
+}
+
+// A task is what a job does.
+type task interface {
+	// copy runs with no lock.
+	copy(Memory) error
+	// done runs under the queue pair's lock, unless that has been reset or destroyed meanwhile.
+	done(w *fabric.Work, err error)
+}
+
+// A marker is a task that copies nothing, and only keeps its place in the order.
+type marker func()
+
+func (marker) copy(Memory) error { return nil }
+
+func (m marker) done(*fabric.Work, error) { m() }
+
+// afterJobsLocked has m run when the jobs that the context has now are done.
+func (q *QP) afterJobsLocked(w *fabric.Work, inbound bool, m marker) {
+	_ = q.submitLocked(w, &job{task: m, inbound: inbound}) // it has no key to fail
+}
+
+// cover makes the job's segments those of n bytes from an offset of a buffer.
+func (j *job) cover(b *buffer, offset, n int) {
+	j.segments = j.room[:0]
+	for part := range b.parts(offset, n) {
+		j.segments = append(j.segments, part)
+	}
 }
 
 var errNotDone = errors.New("the queue pair had stopped")
@@ -35,14 +59,17 @@ func (q *QP) submitLocked(w *fabric.Work, j *job) error {
 	j.epoch = q.epoch
 	j.flight = w.Flight()
 	if err := q.context.engine.submit(j, turnOf(w)); err != nil {
-		j.chunk.Release()
+		j.staged.Release()
 		return err
 	}
 	*j.count()++
 	return nil
 }
 
-func (j *job) isFetch() bool { return j.evict != nil }
+func (j *job) isFetch() bool {
+	_, is := j.task.(*fetch)
+	return is
+}
 
 func (j *job) count() *int {
 	if j.inbound {
@@ -68,12 +95,10 @@ func (j *job) perform(memory Memory) error {
 	switch {
 	case stopped:
 		return errNotDone
-	case j.copy == nil:
-		return nil
 	case q.context.check != nil:
 		return q.context.check.perform(j)
 	}
-	return j.copy(memory)
+	return j.task.copy(memory)
 }
 
 // finish goes on with whatever waited for the job. After a removal, that is the flush.
@@ -86,7 +111,7 @@ func (j *job) finish(w *fabric.Work, err error) (news bool) {
 	}
 	q.news = false
 	*j.count()--
-	j.done(w, err)
+	j.task.done(w, err)
 	if j.inbound {
 		q.receiver.respond(w)
 	}

@@ -9,46 +9,61 @@ import (
 // awaitRoom holds an RC requester until all that is staged now has been stored.
 func (r *receiver) awaitRoom(w *fabric.Work) {
 	if r.qp.rc != nil {
-		done := func(*fabric.Work, error) { r.executed(0, wc.RemOpErr) }
-		_ = r.qp.submitLocked(w, &job{inbound: true, done: done}) // it has no key to fail
+		r.qp.afterJobsLocked(w, true, func() { r.executed(0, wc.RemOpErr) })
 	}
 }
 
 // noteStored is the end of a job that stores part of a message. Its error is told at the message's end.
-func (r *receiver) noteStored(_ *fabric.Work, err error) {
+func (r *receiver) noteStored(err error) {
 	if r.storeErr == nil {
 		r.storeErr = err
 	}
 }
 
-// endWith has the message end when the job that stores its last bytes is done. That cannot be
+// A messageEnd is what follows the store of a message's last bytes. The zero value is for any other bytes.
+type messageEnd struct {
+	isLast, isSend bool
+	usesReceive    bool
+	completion     wc.Completion
+}
+
+// endWith has the message end when the store of its last bytes is done. That cannot be
 // before the caller lets go of the lock.
-func (r *receiver) endWith(j *job, h *packet.Header, usesReceive bool) {
-	q := r.qp
+func (r *receiver) endWith(s *store, h *packet.Header, usesReceive bool) {
+	s.end.isLast = true
+	s.end.isSend = h.Op.IsSend()
+	s.end.usesReceive = usesReceive
+	if usesReceive {
+		r.fillCompletion(&s.end.completion, h)
+	}
+}
+
+// A requestStore stores a part of a SEND or an RDMA WRITE.
+type requestStore struct{ *store }
+
+func (s requestStore) done(_ *fabric.Work, err error) {
+	q, r, end := s.qp, &s.qp.receiver, &s.end
+	r.noteStored(err)
+	if !end.isLast {
+		return
+	}
 	local, remote := wc.LocAccessErr, wc.RemAccessErr
-	if h.Op.IsSend() {
+	if end.isSend {
 		local, remote = wc.LocProtErr, wc.RemOpErr
 	}
-	var c wc.Completion
-	if usesReceive {
-		r.fillCompletion(&c, h)
+	var cause error
+	switch {
+	case r.storeErr == nil:
+	case r.storeFailed || q.released:
+		cause = q.flushCauseLocked()
+	default:
+		cause = &wc.Error{Status: local, Reason: r.storeErr}
+		r.reported = end.usesReceive
 	}
-	j.done = func(w *fabric.Work, err error) {
-		r.noteStored(w, err)
-		var cause error
-		switch {
-		case r.storeErr == nil:
-		case r.storeFailed || q.released:
-			cause = q.flushCauseLocked()
-		default:
-			cause = &wc.Error{Status: local, Reason: r.storeErr}
-			r.reported = usesReceive
-		}
-		if usesReceive {
-			q.completeLocked(q.init.RecvCQ, &c, cause)
-		}
-		r.executed(0, remote)
+	if end.usesReceive {
+		q.completeLocked(q.init.RecvCQ, &end.completion, cause)
 	}
+	r.executed(0, remote)
 }
 
 // executed tells the transport that a pending message has ended. If its memory failed, so does the queue pair.

@@ -147,12 +147,12 @@ func (r *receiver) checkWrite(w *fabric.Work, h *packet.Header, length int) erro
 // store copies or stages a payload that has been checked, and ends the message with its last.
 func (r *receiver) store(w *fabric.Work, h *packet.Header, payload []byte) (pending bool, err error) {
 	q, last := r.qp, h.Op.IsLast()
-	j, err := q.storeLocked(&r.staged, &r.target, r.done, payload, last)
+	next, err := q.storeLocked(&r.staged, &r.target, r.done, payload, last)
 	r.done += len(payload)
-	if j != nil {
-		j.inbound = true
-		j.done = r.noteStored
-		err = q.submitLocked(w, j)
+	if next != nil {
+		next.task = requestStore{next}
+		next.inbound = true
+		err = q.submitLocked(w, &next.job)
 	}
 	switch {
 	case err != nil && h.Op.IsSend():
@@ -163,8 +163,8 @@ func (r *receiver) store(w *fabric.Work, h *packet.Header, payload []byte) (pend
 		return false, nil
 	}
 	switch usesReceive := h.Op.IsSend() || h.Op.HasImmediate(); {
-	case j != nil:
-		r.endWith(j, h, usesReceive)
+	case next != nil:
+		r.endWith(next, h, usesReceive)
 	case q.inline != nil:
 		r.completeInline(h)
 	case usesReceive:
@@ -173,7 +173,7 @@ func (r *receiver) store(w *fabric.Work, h *packet.Header, payload []byte) (pend
 		q.completeLocked(q.init.RecvCQ, &c, nil)
 	}
 	r.abandon()
-	return j != nil, nil
+	return next != nil, nil
 }
 
 // fillCompletion uses the receive up. h is the message's last packet, or nil after an error.
@@ -220,11 +220,11 @@ func (r *receiver) failReceive(w *fabric.Work, local, remote wc.Status, reason e
 	var c wc.Completion
 	r.fillCompletion(&c, nil)
 	r.abandon()
-	complete := func(*fabric.Work, error) { q.completeLocked(q.init.RecvCQ, &c, cause) }
+	complete := func() { q.completeLocked(q.init.RecvCQ, &c, cause) }
 	if r.jobs == 0 {
-		complete(w, nil)
+		complete()
 	} else {
-		_ = q.submitLocked(w, &job{inbound: true, done: complete}) // it has no key to fail
+		q.afterJobsLocked(w, true, complete)
 	}
 	if q.rc != nil {
 		r.reported = true

@@ -93,7 +93,7 @@ func (s *sendQueue) executeLocal(w *fabric.Work, r *request) {
 	s.acknowledged++
 	if q.context.engine != nil {
 		r.jobs++
-		_ = q.submitLocked(w, &job{done: func(*fabric.Work, error) { r.jobs-- }}) // it has no key to fail
+		q.afterJobsLocked(w, false, func() { r.jobs-- })
 	}
 }
 
@@ -248,23 +248,30 @@ func (s *sendQueue) StoreResponse(w *fabric.Work, offset int, payload []byte) er
 			return err
 		}
 	}
-	j, err := q.storeLocked(&s.staged, &r.local, offset, payload, offset+len(payload) == r.Length)
-	if j != nil {
-		j.done = func(_ *fabric.Work, err error) {
-			r.jobs--
-			if err != nil && r.err == nil {
-				r.err = wc.LocProtErr.Errorf("%w", err)
-			}
-		}
-		err = q.submitLocked(w, j)
+	next, err := q.storeLocked(&s.staged, &r.local, offset, payload, offset+len(payload) == r.Length)
+	if next != nil {
+		next.task = responseStore{next}
+		next.request = r
+		err = q.submitLocked(w, &next.job)
 	}
 	if err != nil {
 		return wc.LocProtErr.Errorf("%w", err)
 	}
-	if j != nil {
+	if next != nil {
 		r.jobs++
 	}
 	return nil
+}
+
+// A responseStore stores a part of what a read or an atomic has brought.
+type responseStore struct{ *store }
+
+func (s responseStore) done(_ *fabric.Work, err error) {
+	r := s.request
+	r.jobs--
+	if err != nil && r.err == nil {
+		r.err = wc.LocProtErr.Errorf("%w", err)
+	}
 }
 
 // Acknowledge implements [transport.SendQueue].
