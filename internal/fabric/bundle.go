@@ -51,8 +51,11 @@ func (w *Work) carryBundle() {
 	if t.formOfBundle(b) {
 		driver, arrival = t.arrive(b)
 	}
-	if driver == nil || !driver.ReceiveBundle(w, arrival, b) {
-		buf, flight := w.Buffer(), w.flight
+	flight := w.flight
+	whole := driver != nil && driver.ReceiveBundle(w, arrival, b)
+	flight.setClear(whole)
+	if !whole {
+		buf := w.Buffer()
 		for pkt := range b.Packets(&buf) {
 			w.flight = flight
 			if driver == nil {

@@ -20,6 +20,8 @@ type Flight struct {
 
 	rows atomic.Int32 // of its steps on work lists
 	held atomic.Int64
+	// clear says that its latest bundle was taken whole.
+	clear atomic.Bool
 	parking
 
 	mu            sync.Mutex
@@ -38,6 +40,16 @@ type Watcher interface {
 type Waiter interface {
 	// Resume is called with no lock held, and sends only on w.
 	Resume(w *Work)
+}
+
+// IsClear reports whether the latest bundle crossed the fabric and was taken as one. Then
+// the next will probably cost the same, however many packets it has.
+func (f *Flight) IsClear() bool { return f != nil && f.clear.Load() }
+
+func (f *Flight) setClear(isClear bool) {
+	if f != nil && f.clear.Load() != isClear {
+		f.clear.Store(isClear)
+	}
 }
 
 // Hold says that a receiver keeps so many bytes, until it calls Release.

@@ -5,6 +5,9 @@ import "iter"
 // AckEvery is how often a long message asks for an acknowledgement: at the PSNs that it divides.
 const AckEvery = 8
 
+// MaxBundle is the most packets that a [Bundle] has.
+const MaxBundle = 256
+
 // A Bundle is two or more consecutive packets of one message, which need not be built
 // unless something must look at each.
 type Bundle struct {

@@ -4,14 +4,16 @@ import (
 	"math/bits"
 	"sync"
 	"sync/atomic"
+
+	"github.com/ibex-fabric/ibex/internal/host/verbs/transport"
 )
 
 // A call into another process costs as much as copying 16 KiB, so its memory moves in
 // chunks of many packets. A chunk still fits a processor's cache.
 const (
 	minChunkBits = 8
-	maxChunkBits = 18
-	maxChunk     = 1 << maxChunkBits
+	maxChunkBits = 18 // of maxChunk
+	maxChunk     = transport.MaxPayload
 )
 
 // A chunk is pooled memory. One that has been shared does not change. It implements [fabric.Loan].

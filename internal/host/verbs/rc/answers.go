@@ -44,7 +44,7 @@ func (r *response) end() uint32 { return (r.first + uint32(r.packets)) & psnMask
 func (t *Transport) Respond(w *fabric.Work) (responded bool) {
 	in := &t.in
 	for budget := transport.Burst; len(in.responses) > 0 && !in.isPending(in.responses[0].first); budget -= t.header.Packets() {
-		if budget == 0 || !t.sendResponse(w, budget) {
+		if budget <= 0 || !t.sendResponse(w) {
 			break
 		}
 		responded = true
@@ -81,9 +81,9 @@ func (t *Transport) sendAcknowledgement(w *fabric.Work, ack *acknowledgement) {
 	t.QP.Transmit(w, &t.header)
 }
 
-// sendResponse sends the next packets of the oldest response, at most so many, or gives that up.
+// sendResponse sends the next packets of the oldest response, or gives that up.
 // It reports false if their bytes are not there yet.
-func (t *Transport) sendResponse(w *fabric.Work, most int) bool {
+func (t *Transport) sendResponse(w *fabric.Work) bool {
 	in, h := &t.in, &t.header
 	r := &in.responses[0]
 	*h = packet.Header{PSN: (r.first + uint32(r.sent)) & psnMask, Syndrome: packet.ACK, MSN: r.msn & psnMask}
@@ -94,7 +94,7 @@ func (t *Transport) sendResponse(w *fabric.Work, most int) bool {
 		in.responses = slices.Delete(in.responses, 0, 1)
 		return true
 	}
-	packets := bundled(r.sent, min(most, r.packets-r.sent))
+	packets := t.bundled(w, r.sent, r.packets-r.sent)
 	h.Op = packet.ReadResponseOnly.Segment(r.sent == 0, r.sent+packets == r.packets)
 	h.More = uint8(packets - 1)
 	offset := r.sent * t.Params.MTU

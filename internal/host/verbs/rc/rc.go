@@ -51,9 +51,21 @@ func (t *Transport) Expects(h *packet.Header) bool {
 	return h.PSN == t.in.expected && t.in.refusal == nil
 }
 
-// bundled returns how many packets go together, when so many of a message have been sent and so many
-// may be. A bundle ends at a multiple of Burst, as do the chunks in which a message is fetched and stored.
-func bundled(sent, allowed int) int { return min(allowed, transport.Burst-sent%transport.Burst) }
+// bundleSize returns the most packets that go together. It is a power of two. Where they may have to
+// be built and carried one by one, and be lost, they are few.
+func (t *Transport) bundleSize(w *fabric.Work) int {
+	if w.Flight().IsClear() {
+		return min(packet.MaxBundle, transport.MaxPayload/t.Params.MTU)
+	}
+	return transport.Burst
+}
+
+// bundled returns how many packets go together, when so many of a message have been sent and so many may
+// be. A bundle ends at a multiple of its size, as do the chunks in which a message is fetched and stored.
+func (t *Transport) bundled(w *fabric.Work, sent, allowed int) int {
+	size := t.bundleSize(w)
+	return min(allowed, size-sent%size)
+}
 
 // packetsIn returns how many packets, and so sequence numbers, a message takes.
 func (t *Transport) packetsIn(length int) int { return max(length-1, 0)/t.Params.MTU + 1 }

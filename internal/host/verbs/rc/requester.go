@@ -16,6 +16,8 @@ const (
 	window = transport.Burst
 	// wideWindow is that while packets are on a slow or long cable, which it takes more to keep busy.
 	wideWindow = 1 << 14
+	// clearWindow is how many bundles may wait while they are taken whole: one is fetched while another is stored.
+	clearWindow = 2
 )
 
 // A requester is the half of a queue pair that sends requests. Its sequence
@@ -51,7 +53,7 @@ type requester struct {
 func (t *Transport) Send(w *fabric.Work) {
 	o := &t.out
 	for budget := transport.Burst; budget > 0 && !o.rnrWait; budget -= t.header.Packets() {
-		room := t.roomInWindow()
+		room := t.roomInWindow(w)
 		if room <= 0 {
 			return
 		}
@@ -65,7 +67,7 @@ func (t *Transport) Send(w *fabric.Work) {
 			o.end = r.End
 			o.numbered++
 		}
-		if !t.sendNext(w, r, min(room, budget)) {
+		if !t.sendNext(w, r, room) {
 			return
 		}
 		o.fresh = max(o.fresh, o.next)
@@ -79,11 +81,15 @@ func (t *Transport) Send(w *fabric.Work) {
 }
 
 // roomInWindow keeps the window narrow for a peer that does not answer, or its tries would take too long.
-func (t *Transport) roomInWindow() int {
-	o := &t.out
+func (t *Transport) roomInWindow(w *fabric.Work) int {
+	o, flight := &t.out, t.QP.Flight()
 	waiting := int(o.next - o.acked)
-	if waiting >= window && !o.overdue && t.QP.Flight().Parked() > 0 {
+	switch {
+	case o.overdue:
+	case waiting >= window && flight.Parked() > 0:
 		return wideWindow - waiting
+	case flight.IsClear():
+		return clearWindow*t.bundleSize(w) - waiting
 	}
 	return window - waiting
 }
@@ -96,7 +102,7 @@ func (t *Transport) sendNext(w *fabric.Work, r *transport.Request, most int) boo
 	if r.Header.Op.IsRdAtomic() {
 		return t.sendRdAtomic(w, r, offset)
 	}
-	packets := bundled(sent, min(most, int(r.End-o.next)))
+	packets := t.bundled(w, sent, min(most, int(r.End-o.next)))
 	end := o.next + int64(packets)
 	n := r.Segment(h, offset, packets*t.Params.MTU)
 	h.More = uint8(packets - 1)

@@ -17,7 +17,7 @@ import (
 
 // A Transport lasts from a queue pair's RTR until its reset. It is not called in the Error state.
 type Transport interface {
-	// Send sends what it can of the send queue, up to a Burst of packets.
+	// Send sends what it can of the send queue, up to a Burst of packets and the bundle that ends it.
 	Send(w *fabric.Work)
 	// Deliver takes a packet that has passed the checks of addresses and keys.
 	Deliver(w *fabric.Work, h *packet.Header, payload []byte)
@@ -30,6 +30,9 @@ type Transport interface {
 // Burst is how many packets a queue pair adds to a work list at once. It bounds
 // the list and what a loss wastes, and is small enough to stay in a cache.
 const Burst = 32
+
+// MaxPayload is the most bytes that go as one bundle. A queue pair fetches and stores as many at a time.
+const MaxPayload = 256 << 10
 
 // A Config is what a transport is made with.
 type Config struct {
