@@ -49,6 +49,7 @@ ibex commands: they reach this cluster, and no other run.
 			queueStderr()
 			dash := cmd.ArgsLenAtDash()
 			spec, command := optional(args[:dash]), args[dash:]
+			keepSpareProcessor()
 			flags.restoreGC = prepareHeap(spec)
 			// Until the file is read there is nothing to clean up, and a signal may simply end the process.
 			t, err := flags.load(spec)

@@ -77,6 +77,7 @@ func (f *upFlags) up(ctx context.Context, spec, givenSocket string) (err error) 
 		defer release()
 	}
 	began := time.Now()
+	keepSpareProcessor()
 	restoreGC := prepareHeap(spec)
 	d, err := f.start(socket, f.files(spec), func() (*topology.Topology, error) { return f.load(spec) })
 	if err != nil {
