@@ -20,7 +20,6 @@ type Flight struct {
 
 	rows atomic.Int32 // of its steps on work lists
 	held atomic.Int64
-	// clear says that its latest bundle was taken whole.
 	clear atomic.Bool
 	parking
 
@@ -42,8 +41,8 @@ type Waiter interface {
 	Resume(w *Work)
 }
 
-// IsClear reports whether the latest bundle crossed the fabric and was taken as one. Then
-// the next will probably cost the same, however many packets it has.
+// IsClear reports whether the latest bundle crossed the fabric and was taken as one, and nothing
+// has been lost since. Then the next will probably cost the same, however many packets it has.
 func (f *Flight) IsClear() bool { return f != nil && f.clear.Load() }
 
 func (f *Flight) setClear(isClear bool) {
@@ -105,6 +104,7 @@ func (f *Flight) Releases() uint64 {
 // SetDrop records why a packet was lost.
 func (f *Flight) SetDrop(cause error) {
 	if f != nil {
+		f.setClear(false)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.drop = cause

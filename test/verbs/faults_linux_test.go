@@ -36,6 +36,12 @@ func TestATransferOutlastsFaults(t *testing.T) {
 	}
 }
 
+func TestAPostThatIsMadeToFailTakesNoOtherWithIt(t *testing.T) {
+	t.Parallel()
+	need(t, "faults")
+	run(t, "faults node8 refuse")
+}
+
 func TestACutHostCableEndsInRetryExceeded(t *testing.T) {
 	t.Parallel()
 	need(t, "faults")

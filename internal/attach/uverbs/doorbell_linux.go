@@ -68,8 +68,11 @@ func (f *file) postSend(c caller, q *queuePair) error {
 	case f.checker != nil:
 		return ringChecked(c, q)
 	}
+	q.sends.noteDoorbell()
 	turn, err := q.Doorbell()
-	c.Then(turn)
+	if turn != nil {
+		c.Then(turn)
+	}
 	return err
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/fabric/packet"
@@ -96,6 +97,21 @@ type sendRing struct {
 	*ring
 	isDatagram bool
 	released   uint32
+
+	ringing sync.Mutex    // keeps rung from going back
+	rung    atomic.Uint32 // the program's index at its latest doorbell
+}
+
+// noteDoorbell comes before the queue pair's.
+func (r *sendRing) noteDoorbell() {
+	r.ringing.Lock()
+	defer r.ringing.Unlock()
+	r.rung.Store(r.index(ringProducer).Load())
+}
+
+func (r *sendRing) IsRung() bool {
+	ahead := int((r.rung.Load() - r.position) & r.mask)
+	return ahead > 0 && ahead <= r.posted()
 }
 
 const invalidOpcode = verbs.Opcode(math.MaxUint32)

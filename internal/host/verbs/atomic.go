@@ -115,3 +115,5 @@ func (a *atomicTask) done(_ *fabric.Work, err error) {
 	r.noteStored(err)
 	r.executed(a.original, wc.RemAccessErr)
 }
+
+func (*atomicTask) free() {}

@@ -2,8 +2,11 @@ package verbs_test
 
 import (
 	"testing"
+	"time"
 
+	"github.com/ibex-fabric/ibex/internal/fabric/packet"
 	. "github.com/ibex-fabric/ibex/internal/host/verbs" //nolint:revive // the tests read as programs do
+	"github.com/ibex-fabric/ibex/internal/host/verbs/transport"
 	"github.com/ibex-fabric/ibex/internal/host/verbs/wc"
 )
 
@@ -21,6 +24,28 @@ func TestARefusedWriteTakesNoSharedReceive(t *testing.T) {
 			a.want(wc.RemAccessErr)
 			b.want()
 			b.wantEvents(QPAccessErr, QPLastWQEReached)
+		}
+	})
+}
+
+func TestBundlesAreLongOnlyWhileTheyAreTakenWhole(t *testing.T) {
+	inBothWorlds(t, func(w *world) {
+		const packets = 4 * packet.MaxBundle
+		a, b := w.pair(RC)
+		wr := at(b.list(make([]byte, packets*mtu))[0], SendWR{Opcode: RDMAWrite, SGEs: a.list(make([]byte, packets*mtu))})
+		a.post(wr)
+		a.want(0)
+		// The first is short.
+		if acks := b.Counters().SentPackets; acks != 1+packets/packet.MaxBundle {
+			w.Errorf("there were %d ACKs", acks)
+		}
+
+		b.moveTo(Error)
+		a.post(wr)
+		pass(time.Minute)
+		a.want(wc.RetryExcErr)
+		if tried := a.Counters().SentPackets - packets; tried != packet.MaxBundle+7*transport.Burst {
+			w.Errorf("eight tries took %d packets", tried)
 		}
 	})
 }

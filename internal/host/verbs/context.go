@@ -58,6 +58,14 @@ func (c *Context) SetProcess(pid int, name string) {
 
 func (c *Context) isProgram() bool { return c.party.PID != 0 }
 
+// spareCPU returns nil for a client in this process.
+func (c *Context) spareCPU() *spareCPU {
+	if c.engine == nil {
+		return nil
+	}
+	return c.engine.spare
+}
+
 // Device returns the context's device.
 func (c *Context) Device() *Device { return c.device }
 

@@ -130,6 +130,12 @@ func (cq *CQ) unpolledLocked() int {
 	return cq.init.Queue.Len()
 }
 
+func (cq *CQ) isEmpty() bool {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	return cq.unpolledLocked() == 0
+}
+
 // Resize changes the depth, to no less than the queue holds. A client that has its own
 // [CompletionQueue] moves the completions itself.
 func (cq *CQ) Resize(depth int) error {

@@ -31,5 +31,5 @@
 //
 // They are taken in this order: a queue pair's inline handler, a client's own lock, the queue pair,
 // the device's atomic unit, one of a CQ, an SRQ, a context, a region, an engine or a flusher,
-// the device's table, the fabric's, and the device's listeners.
+// a turn, the device's table, the fabric's, and the device's listeners.
 package verbs

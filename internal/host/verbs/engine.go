@@ -19,25 +19,28 @@ const (
 )
 
 // An engine does the jobs of a context that has a Memory, in order and one at a time: on the
-// goroutine of the [Turn] that has caused them, and otherwise on its own, which lasts while there is work.
+// goroutine of the [Turn] that has caused them, and otherwise on that of a [worker].
 // A context with no Memory has a nil engine, on which the methods that wait return at once.
 type engine struct {
 	memory Memory
+	spare  *spareCPU
 	staged atomic.Int64 // bytes
+	// poster is the turn of one that is ahead of the worker, if it waits.
+	poster atomic.Pointer[Turn]
 
 	mu                  sync.Mutex
 	changed             sync.Cond
 	jobs                fifo.Queue[*job]
 	submitted, finished uint64
-	running             bool // a job, until its packets have been carried
-	runningSince        time.Time
-	serving             bool // the engine has a goroutine
+	running             *job  // until its packets have been carried
+	worker              *Turn // the latest that was started for it
+	partner             *Turn // the latest other one to take part in a long message
 
 	fetches fifo.Queue[*fetch] // the latest that were not sent at once; only the one who is running uses it
 }
 
 func newEngine(memory Memory) *engine {
-	e := &engine{memory: memory}
+	e := &engine{memory: memory, spare: newSpareCPU()}
 	e.changed.L = &e.mu
 	return e
 }
@@ -60,7 +63,7 @@ func (e *engine) submit(j *job, t *Turn) error {
 			j.held = maxHeld
 		}
 	}
-	if j.inbound && j.qp.service == packet.ServiceUD && e.running && time.Since(e.runningSince) >= maxDatagramStall {
+	if j.inbound && j.qp.service == packet.ServiceUD && e.running != nil && time.Since(e.running.began) >= maxDatagramStall {
 		j.flight = nil // its sender has waited for this memory once already
 	}
 	j.flight.Hold(j.held)
@@ -70,51 +73,28 @@ func (e *engine) submit(j *job, t *Turn) error {
 	return nil
 }
 
-// startLocked gives waiting jobs to a turn, which may be nil, or else to a new goroutine.
+func (e *engine) isWaitingLocked() bool { return e.running == nil && e.jobs.Len() > 0 }
+
+// startLocked gives waiting jobs to a turn, which may be nil, or else to a worker.
 func (e *engine) startLocked(t *Turn) {
-	if !e.serving && !e.running && e.jobs.Len() > 0 && !t.claim(e) {
-		e.serving = true
-		go e.serve()
+	if e.isWaitingLocked() && !t.claim(e) && !e.worker.claim(e) {
+		e.worker = startWorker(e, t.spareCPU())
 	}
 }
 
-// takeLocked returns nil if there is no job, or one is running.
-func (e *engine) takeLocked() *job {
-	if e.running {
+// take returns nil if there is no job, or one is running.
+func (e *engine) take() *job {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.isWaitingLocked() {
 		return nil
 	}
-	j, ok := e.jobs.Pop()
-	e.running = ok
-	e.runningSince = time.Now()
-	return j
+	e.running, _ = e.jobs.Pop()
+	e.running.began = time.Now()
+	return e.running
 }
 
-// serve ends also when a turn is running a job. That starts it again if it leaves any.
-func (e *engine) serve() {
-	growStack(0)
-	for {
-		e.mu.Lock()
-		j := e.takeLocked()
-		e.serving = j != nil
-		e.changed.Broadcast()
-		e.mu.Unlock()
-		if j == nil {
-			return
-		}
-		e.run(j, nil)
-	}
-}
-
-// growStack has a new goroutine's stack grown once, while it is empty. Growing it step by
-// step beneath a packet's delivery took 7% of the time for a small message.
-//
-//go:noinline
-func growStack(i int) byte {
-	var room [6 << 10]byte
-	return room[i]
-}
-
-// run leaves the jobs that this one causes to a turn, which may be nil.
+// run leaves the jobs that this one causes to the turn.
 func (e *engine) run(j *job, t *Turn) {
 	err := j.perform(e.memory)
 	if j.staged != nil {
@@ -134,17 +114,29 @@ func (e *engine) run(j *job, t *Turn) {
 	w = t.newWork()
 	j.flight.Release(w, j.held)
 	w.Run()
-	if f, ok := j.task.(*fetch); ok && !f.released.Load() {
-		e.fetches.Push(f)
+	kept := e.keepIfUnsent(j)
+	e.change(func() {
+		e.running = nil
+		e.shareLocked(t)
+		e.startLocked(t)
+	})
+	if !kept {
+		j.task.free()
 	}
+}
+
+// keepIfUnsent reports whether a job that has run is a fetch whose chunk is still to be sent. Only the latest few keep theirs.
+func (e *engine) keepIfUnsent(j *job) bool {
+	f, isFetch := j.task.(*fetch)
+	if !isFetch || f.released.Load() {
+		return false
+	}
+	e.fetches.Push(f)
 	if e.fetches.Len() > maxFetched {
 		oldest, _ := e.fetches.Pop()
 		oldest.evict()
 	}
-	e.change(func() {
-		e.running = false
-		e.startLocked(t)
-	})
+	return true
 }
 
 func (e *engine) change(do func()) {
@@ -168,7 +160,7 @@ func (e *engine) barrier() {
 // join waits for an engine that gets no more jobs to be done with all of them.
 func (e *engine) join() {
 	e.change(func() {
-		for e.serving || e.running || e.jobs.Len() > 0 {
+		for e.running != nil || e.jobs.Len() > 0 {
 			e.changed.Wait()
 		}
 	})

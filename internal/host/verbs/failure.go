@@ -57,6 +57,7 @@ func (s *sendQueue) flush() {
 	s.fetched.release()
 	s.staged.release()
 	s.draining = false
+	s.qp.pullsLater.Store(false)
 	s.pull()
 	s.retire()
 	for s.requests.Len() > 0 {
@@ -85,6 +86,7 @@ func (q *QP) resetLocked() {
 func (s *sendQueue) reset() {
 	s.fetched.release()
 	s.staged.release()
+	s.qp.pullsLater.Store(false)
 	if queue := s.qp.init.SendQueue; queue != nil && !s.qp.released {
 		s.pull()
 		queue.Release(s.slots())

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/ibex-fabric/ibex/internal/fabric"
@@ -13,11 +14,19 @@ type fetch struct {
 	holder         *fetched
 	serial         uint64 // of the message
 	offset, length int
+	messageLength  int
 
 	ready    bool
 	chunk    *chunk
 	err      error
 	released atomic.Bool
+}
+
+var fetches = sync.Pool{New: func() any { return new(fetch) }}
+
+func (f *fetch) free() {
+	*f = fetch{}
+	fetches.Put(f)
 }
 
 func (f *fetch) copy(memory Memory) error {
@@ -45,11 +54,11 @@ type fetched struct{ *fetch }
 func (f *fetched) isPending() bool { return f.fetch != nil && !f.ready }
 
 func (f *fetched) release() {
-	if f.fetch != nil && f.ready {
-		f.chunk.Release()
-		f.chunk = nil // the engine may remember the fetch for a while
-		f.released.Store(true)
+	if old := f.fetch; old != nil && old.ready {
 		f.fetch = nil
+		old.chunk.Release()
+		old.chunk = nil          // the engine may remember the fetch for a while
+		old.released.Store(true) // from here on it may be freed
 	}
 }
 
@@ -65,7 +74,7 @@ func (q *QP) loadLocked(w *fabric.Work, f *fetched, serial uint64, b *buffer, of
 		return false, nil
 	case f.fetch == nil || f.serial != serial || offset < f.offset || offset+n > f.offset+f.length:
 		f.release()
-		return false, q.fetchLocked(w, b, &fetch{holder: f, serial: serial, offset: offset, length: min(b.length-offset, maxChunk)})
+		return false, q.fetchLocked(w, f, serial, b, offset)
 	}
 	start, err := offset-f.offset, f.err
 	if err == nil {
@@ -77,13 +86,19 @@ func (q *QP) loadLocked(w *fabric.Work, f *fetched, serial uint64, b *buffer, of
 	return err == nil, err
 }
 
-func (q *QP) fetchLocked(w *fabric.Work, b *buffer, next *fetch) error {
+func (q *QP) fetchLocked(w *fabric.Work, f *fetched, serial uint64, b *buffer, offset int) error {
+	next := fetches.Get().(*fetch)
 	next.task = next
-	next.inbound = next.holder == &q.receiver.fetched
-	next.cover(b, next.offset, next.length)
+	next.inbound = f == &q.receiver.fetched
+	next.holder = f
+	next.serial = serial
+	next.messageLength = b.length
+	next.offset = offset
+	next.length = min(b.length-offset, maxChunk)
+	next.cover(b, offset, next.length)
 	err := q.submitLocked(w, &next.job)
 	if err == nil {
-		next.holder.fetch = next
+		f.fetch = next
 	}
 	return err
 }

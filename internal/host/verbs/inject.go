@@ -48,9 +48,12 @@ func (q *QP) Fail() (failed bool) {
 	return failed
 }
 
-// HoldSendQueue calls f while nothing else uses the client's [SendQueue].
+// HoldSendQueue calls f while nothing else uses the client's [SendQueue], and that has no request whose doorbell has returned.
 func (q *QP) HoldSendQueue(f func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.pullsLater.Load() {
+		q.sendQueue.pullRung()
+	}
 	f()
 }

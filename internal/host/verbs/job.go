@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"errors"
+	"time"
 
 	"github.com/ibex-fabric/ibex/internal/fabric"
 )
@@ -21,6 +22,7 @@ type job struct {
 	epoch  uint32
 	flight *fabric.Flight // of the requester, who waits for it
 	held   int
+	began  time.Time
 }
 
 // A task is what a job does.
@@ -29,6 +31,8 @@ type task interface {
 	copy(Memory) error
 	// done runs under the queue pair's lock, unless that has been reset or destroyed meanwhile.
 	done(w *fabric.Work, err error)
+	// free comes last, and may give the task and its job to another use.
+	free()
 }
 
 // A marker is a task that copies nothing, and only keeps its place in the order.
@@ -37,6 +41,8 @@ type marker func()
 func (marker) copy(Memory) error { return nil }
 
 func (m marker) done(*fabric.Work, error) { m() }
+
+func (marker) free() {}
 
 // afterJobsLocked has m run when the jobs that the context has now are done.
 func (q *QP) afterJobsLocked(w *fabric.Work, inbound bool, m marker) {

@@ -16,6 +16,9 @@ import (
 
 const mib = 1 << 20
 
+// workerWait is how long a sender's worker stays in a peer's memory that blocks, before another takes over.
+const workerWait = 4 * time.Millisecond
+
 func withMemory(t *testing.T, test func(*world)) {
 	t.Parallel()
 	inWorldOf(t, true, cluster.Config{}, test)
@@ -213,7 +216,7 @@ func TestAStalledReceiverDelaysADatagramSenderOnceAndBriefly(t *testing.T) {
 		healthy.expect(1, make([]byte, 64))
 		a.post(a.datagram(healthy, "x"))
 		healthy.want()
-		pass(20 * time.Millisecond)
+		pass(workerWait + 20*time.Millisecond)
 		healthy.want(0)
 	})
 }
@@ -246,7 +249,7 @@ func TestSendersThatFindStagingFullWaitAndLoseNothing(t *testing.T) {
 			var a *end
 			a, last = connect(near.create(RC), far.create(RC), largeMTU, func(attr *QPAttr) { attr.Timeout, attr.RetryCnt = 0, 0 })
 			a.post(wr)
-			synctest.Wait()
+			pass(workerWait)
 		}
 		if near.want(); last.Counters().OutOfSequence == 0 {
 			w.Error("staging has had room for all")
@@ -265,6 +268,7 @@ func TestShortSendsIntoLongReceivesHoldLittle(t *testing.T) {
 			b.expect(1, inbox)
 			a.post(SendWR{Opcode: Send, SGEs: a.list(make([]byte, mtu+1))})
 		}
+		pass(workerWait)
 		a.want(make([]wc.Status, 100)...)
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/ibex-fabric/ibex/internal/fabric"
-	"github.com/ibex-fabric/ibex/internal/fabric/packet"
 	"github.com/ibex-fabric/ibex/internal/host/verbs/wc"
 )
 
@@ -59,46 +58,4 @@ func (q *QP) PostRecv(wr *RecvWR) error {
 		}
 		return err
 	})
-}
-
-// Doorbell takes the requests that are in the client's [SendQueue], and sends what needs no copy
-// from a Memory. The rest is the turn. Before RTS it fails, and the requests are dropped.
-func (q *QP) Doorbell() (*Turn, error) {
-	t := newTurn()
-	w := t.newWork()
-	defer w.Run()
-	err := q.call(func() error {
-		s := &q.sendQueue
-		if q.attr.State < RTS {
-			s.reset()
-			return q.notReadyToSendLocked()
-		}
-		s.pull()
-		q.reportIfCloggedLocked()
-		held := s.flight().Held()
-		q.advanceLocked(w)
-		t.flight = s.flight()
-		if q.service == packet.ServiceUD {
-			t.others = held
-		}
-		return nil
-	})
-	return t, err
-}
-
-// pull takes what the client's queue has. One that is wrong in itself fails in its turn.
-func (s *sendQueue) pull() {
-	q := s.qp
-	for q.init.SendQueue != nil && s.slots() < q.init.Cap.MaxSendWR {
-		r := s.newRequest()
-		r.wr.Bytes = r.inline
-		if !q.init.SendQueue.Next(&r.wr) {
-			s.free(r)
-			return
-		}
-		r.inline = r.wr.Bytes
-		r.wr.Flags |= Inline
-		r.err = r.prepare(q)
-		s.add(r)
-	}
 }

@@ -94,7 +94,10 @@ type QP struct {
 	failure atomic.Pointer[error]
 	// sendState says whether a work list has packets of the send queue. It lasts through a reset, as they do.
 	sendState atomic.Int32
-	inline    *inlineHandler // nil unless its datagrams go to OnDatagram
+	// pullsLater says that a doorbell need do nothing, and changes under the lock. skipped counts those.
+	pullsLater atomic.Bool
+	skipped    atomic.Int32
+	inline     *inlineHandler // nil unless its datagrams go to OnDatagram
 
 	mu          sync.Mutex
 	attr        QPAttr

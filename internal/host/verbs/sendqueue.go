@@ -30,6 +30,7 @@ type sendQueue struct {
 	jobs    int
 	fetched fetched
 	staged  staged
+	streak  streak
 	pacing
 }
 
@@ -48,6 +49,9 @@ func (s *sendQueue) isRunning() bool { return s.qp.attr.State == RTS || s.qp.att
 
 func (s *sendQueue) advance(w *fabric.Work) {
 	previous := w.CountIn(s.flight())
+	if s.streak.posts == minStreak || s.qp.pullsLater.Load() {
+		s.refill()
+	}
 	s.settle(w)
 	if s.isRunning() && s.requests.Len() > s.acknowledged && s.send(w) {
 		s.settle(w)

@@ -1,6 +1,9 @@
 package verbs
 
-import "fmt"
+import (
+	"fmt"
+	"sync"
+)
 
 // transfer moves a chunk to or from segments of a Memory, in order.
 func transfer(move func([]byte, uint64) error, data []byte, segments []segment) error {
@@ -75,7 +78,8 @@ func (q *QP) storeLocked(s *staged, b *buffer, offset int, payload []byte, last 
 		// A SEND does not tell its length, and has turned out much shorter than its receive.
 		s.moveTo(newChunk(len(s.bytes)))
 	}
-	next := &store{bytes: s.bytes}
+	next := stores.Get().(*store)
+	next.bytes = s.bytes
 	next.staged = s.chunk
 	next.cover(b, s.offset, len(s.bytes))
 	*s = staged{}
@@ -89,6 +93,13 @@ type store struct {
 
 	request *request // that a response is to
 	end     messageEnd
+}
+
+var stores = sync.Pool{New: func() any { return new(store) }}
+
+func (s *store) free() {
+	*s = store{}
+	stores.Put(s)
 }
 
 func (s *store) copy(memory Memory) error { return transfer(memory.WriteAt, s.bytes, s.segments) }

@@ -3,11 +3,12 @@ package verbs
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ibex-fabric/ibex/internal/fabric"
 )
 
-// turnBytes bounds what one turn copies.
+// turnBytes bounds what a doorbell's turn copies.
 const turnBytes = 16 << 20
 
 // A Turn is the copies that a doorbell has caused, in the poster's memory and in its peers'. Doing
@@ -15,9 +16,16 @@ const turnBytes = 16 << 20
 // Whoever gets one must call Run or Stop. Any memory may block, so whoever calls Run must
 // also see that Stop is called if that takes long.
 type Turn struct {
-	flight *fabric.Flight // the poster's
+	flight *fabric.Flight // the poster's, or nil if it is not to be waited for
 	// others is how much of that is held for other destinations than those of this doorbell.
 	others int
+	spare  *spareCPU // the poster's
+	// onlyWaits is for [QP.skipDoorbell], and leavesEarly for [engine.enlist].
+	onlyWaits, leavesEarly bool
+
+	// shares says that it alternates with another turn at the chunks of a long message.
+	shares  atomic.Bool
+	hasWork atomic.Bool // engines is not empty
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -26,14 +34,31 @@ type Turn struct {
 	stopped bool
 }
 
-func newTurn() *Turn {
-	t := new(Turn)
+func (t *Turn) init(spare *spareCPU) {
+	t.spare = spare
 	t.changed.L = &t.mu
 	t.engines = t.room[:0]
-	return t
 }
 
-// newWork returns a work list whose jobs are left to the turn, unless that is nil.
+// spareCPU accepts nil.
+func (t *Turn) spareCPU() *spareCPU {
+	if t == nil {
+		return nil
+	}
+	return t.spare
+}
+
+// isRunning accepts nil.
+func (t *Turn) isRunning() bool {
+	if t == nil {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !t.stopped
+}
+
+// newWork returns a work list whose jobs are left to the turn.
 func (t *Turn) newWork() *fabric.Work {
 	w := fabric.NewWork()
 	w.Owner = t
@@ -54,8 +79,21 @@ func (t *Turn) claim(e *engine) bool {
 	defer t.mu.Unlock()
 	if !t.stopped && !slices.Contains(t.engines, e) {
 		t.engines = append(t.engines, e)
+		t.hasWork.Store(true)
+		t.changed.Signal()
 	}
 	return !t.stopped
+}
+
+// popLocked returns the engine that has waited longest, or nil.
+func (t *Turn) popLocked() *engine {
+	if len(t.engines) == 0 {
+		return nil
+	}
+	e := t.engines[0]
+	t.engines = slices.Delete(t.engines, 0, 1)
+	t.hasWork.Store(len(t.engines) > 0)
+	return e
 }
 
 // Run does the jobs, and then waits for those of the poster's that other goroutines have.
@@ -66,10 +104,7 @@ func (t *Turn) Run() {
 		if e == nil {
 			return
 		}
-		e.mu.Lock()
-		j := e.takeLocked()
-		e.mu.Unlock()
-		if j != nil {
+		if j := e.take(); j != nil {
 			bytes += j.size()
 			e.run(j, t)
 		}
@@ -78,17 +113,13 @@ func (t *Turn) Run() {
 
 // awaitEngine returns nil when the turn is over.
 func (t *Turn) awaitEngine() *engine {
+	t.spinWhile(func() bool { return t.flight != nil && t.flight.Held() > t.others })
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.engines) > 0 {
-		e := t.engines[0]
-		t.engines = slices.Delete(t.engines, 0, 1)
-		return e
-	}
-	for !t.stopped && t.flight.Await(t.others+1, t) {
+	for len(t.engines) == 0 && !t.stopped && (t.onlyWaits || t.flight.Await(t.others+1, t)) {
 		t.changed.Wait()
 	}
-	return nil
+	return t.popLocked()
 }
 
 // Resume implements [fabric.Waiter].
@@ -98,15 +129,16 @@ func (t *Turn) Resume(*fabric.Work) {
 	t.changed.Signal()
 }
 
-// Stop leaves the jobs that remain to their engines' own goroutines. Run returns after the copy that it is in.
+// Stop leaves the jobs that remain to workers. Run returns after the copy that it is in.
 func (t *Turn) Stop() {
 	t.mu.Lock()
 	t.stopped = true
 	engines := t.engines
 	t.engines = nil
+	t.hasWork.Store(false)
 	t.changed.Signal()
 	t.mu.Unlock()
 	for _, e := range engines {
-		e.change(func() { e.startLocked(nil) })
+		e.change(func() { e.startLocked(t) })
 	}
 }

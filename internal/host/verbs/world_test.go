@@ -431,6 +431,11 @@ func (r *ring) Next(wr *SendWR) (found bool) {
 	return found
 }
 
+func (r *ring) IsRung() (is bool) {
+	r.with(func() { is = len(r.sends) > 0 })
+	return is
+}
+
 func (r *ring) Release(n int) { r.with(func() { r.released += n }) }
 
 func (r receiveRing) Next(wr *RecvWR) (found bool) {
@@ -452,6 +457,9 @@ const posterWait = 5 * time.Millisecond
 func (r *ring) post(e *end, requests ...SendWR) error {
 	r.with(func() { r.sends = append(r.sends, requests...) })
 	turn, err := e.Doorbell()
+	if turn == nil {
+		return err
+	}
 	// As for a program's call, the poster does not wait long.
 	done := make(chan struct{})
 	go func() {

@@ -37,6 +37,7 @@ struct end {
 	char *buffer;
 	struct address own, peer;
 	int timeout, retries, rnr_retries, pkey_index;
+	int depth; /* of the send queue */
 };
 
 static struct ibv_context *open_device(const char *name)
@@ -62,7 +63,7 @@ static char *map(void *at, int protection)
 static void make_qp(struct end *e, enum ibv_qp_type type, struct ibv_srq *srq)
 {
 	struct ibv_qp_init_attr init = {
-		.send_cq = e->cq, .recv_cq = e->cq, .srq = srq, .qp_type = type, .cap = {15, 15, 2, 2, 64},
+		.send_cq = e->cq, .recv_cq = e->cq, .srq = srq, .qp_type = type, .cap = {e->depth, 15, 2, 2, 64},
 	};
 	CHECK(e->qp = ibv_create_qp(e->pd, &init));
 	e->own.qpn = e->qp->qp_num;
@@ -71,7 +72,7 @@ static void make_qp(struct end *e, enum ibv_qp_type type, struct ibv_srq *srq)
 /* The buffer is at a chosen address, or with NULL at any. */
 static struct end end_without_qp(struct ibv_context *context, void *at)
 {
-	struct end e = {.context = context, .timeout = 14, .retries = 7, .rnr_retries = 7};
+	struct end e = {.context = context, .timeout = 14, .retries = 7, .rnr_retries = 7, .depth = 15};
 	struct ibv_port_attr port;
 	CHECK(!ibv_query_port(e.context, 1, &port));
 	CHECK(e.pd = ibv_alloc_pd(e.context));

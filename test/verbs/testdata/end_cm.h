@@ -45,7 +45,7 @@ static struct rdma_cm_id *route_to(const char *ip, in_port_t port)
 
 static void give_qp(struct rdma_cm_id *id, struct end *e)
 {
-	struct ibv_qp_init_attr init = {.send_cq = e->cq, .recv_cq = e->cq, .qp_type = IBV_QPT_RC, .cap = {15, 15, 2, 2, 64}};
+	struct ibv_qp_init_attr init = {.send_cq = e->cq, .recv_cq = e->cq, .qp_type = IBV_QPT_RC, .cap = {e->depth, 15, 2, 2, 64}};
 	CHECK(!rdma_create_qp(id, e->pd, &init));
 	e->qp = id->qp;
 }

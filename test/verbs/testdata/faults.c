@@ -3,6 +3,7 @@
  *
  *   faults HOST verify ROUNDS COMMAND   writes and reads back, and runs COMMAND in mid-transfer
  *   faults HOST lose COMMAND            prints how a write ends after COMMAND, and when
+ *   faults HOST refuse                  has one post fail among many that are not waited for
  *   faults HOST rounds COUNT KIND...    ends one side at a random moment of a stream of writes
  *   faults HOST heir                    writes to a process that has ended, and whose id another has
  *   faults HOST scale COUNT COMMAND     connects and uses so many queue pairs, prints the time, and runs COMMAND
@@ -18,6 +19,10 @@
 
 /* The target's buffer has the same address in every program. */
 #define FIXED ((void *)0x2000000000)
+
+/* A buffer is also moved in so many slices, each posted without waiting for the last. */
+#define SLICES 256
+#define SLICE (SIZE / SLICES)
 
 static const char *self, *host, *cm_address, *cm_churn;
 
@@ -44,6 +49,41 @@ static void swap_addresses(struct end *e, int fd)
 {
 	put(fd, &e->own, sizeof e->own);
 	get(fd, &e->peer, sizeof e->peer);
+}
+
+/* Its queues hold a request for each slice. With an id, connecting makes the queue pair. */
+static struct end deep_end(struct rdma_cm_id *id)
+{
+	struct end e = end_without_qp(id ? id->verbs : open_device("mlx5_0"), NULL);
+	e.depth = SLICES;
+	CHECK(!ibv_resize_cq(e.cq, SLICES));
+	if (!id)
+		make_qp(&e, IBV_QPT_RC, NULL);
+	return e;
+}
+
+/* It returns the slice whose post has failed, or -1. */
+static int move_in_slices(struct end *e, enum ibv_wr_opcode opcode)
+{
+	int refused = -1;
+	for (int i = 0; i < SLICES; i++) {
+		struct request r = request(e, opcode, SLICE);
+		r.wr.wr_id = i;
+		r.sge.addr += i * SLICE;
+		r.wr.wr.rdma.remote_addr += i * SLICE;
+		if (post(e, r)) {
+			EQUAL(refused, -1);
+			refused = i;
+		}
+	}
+	for (int i = 0; i < SLICES; i++) {
+		if (i == refused)
+			continue;
+		struct ibv_wc wc = await(e);
+		EQUAL(wc.status, IBV_WC_SUCCESS);
+		EQUAL(wc.wr_id, i);
+	}
+	return refused;
 }
 
 static struct end meet_writer(void)
@@ -76,7 +116,7 @@ static struct end meet_target(int socket, int parent)
 		get(socket, &port, sizeof port);
 		id = route_to(cm_address, port);
 	}
-	struct end e = id ? end_without_qp(id->verbs, NULL) : open_end("mlx5_0", NULL);
+	struct end e = deep_end(id);
 	e.timeout = 9;
 	e.retries = 2;
 	if (id) {
@@ -193,7 +233,7 @@ static int verify(int rounds, const char *command)
 	static char sent[SIZE];
 	int socket;
 	pid_t peer = start_target("target", &socket), fault = 0;
-	struct end e = open_end("mlx5_0", NULL);
+	struct end e = deep_end(NULL);
 	e.timeout = 12;
 	meet(&e, socket);
 	/* The rounds count from the end of the command, and go on while it runs. */
@@ -206,6 +246,12 @@ static int verify(int rounds, const char *command)
 		EQUAL(perform(&e, request(&e, IBV_WR_RDMA_WRITE, SIZE)), IBV_WC_SUCCESS);
 		memset(e.buffer, 0, SIZE);
 		EQUAL(perform(&e, request(&e, IBV_WR_RDMA_READ, SIZE)), IBV_WC_SUCCESS);
+		CHECK(!memcmp(e.buffer, sent, SIZE));
+		memfrob(sent, SIZE);
+		memcpy(e.buffer, sent, SIZE);
+		EQUAL(move_in_slices(&e, IBV_WR_RDMA_WRITE), -1);
+		memset(e.buffer, 0, SIZE);
+		EQUAL(move_in_slices(&e, IBV_WR_RDMA_READ), -1);
 		CHECK(!memcmp(e.buffer, sent, SIZE));
 		if (fault && waitpid(fault, &status, WNOHANG) == fault)
 			fault = 0;
@@ -231,6 +277,24 @@ static int lose(const char *command)
 	printf("status %d after %.0f ms\n", status, milliseconds() - began);
 	fflush(stdout);
 	shell("ibex verbs node1");
+	close(socket);
+	return status_of(peer);
+}
+
+/* The loss lets the posts get far ahead, so that the queue pair takes them late. */
+static int refuse(void)
+{
+	int socket;
+	pid_t peer = start_target("target", &socket);
+	struct end e = deep_end(NULL);
+	e.timeout = 17;
+	meet(&e, socket);
+	memset(e.buffer, 'w', SIZE);
+	shell("ibex verbs fail node1 --call post_send --after 200 && ibex link set node1/mlx5_0 --loss 100% --for 200ms");
+	EQUAL(move_in_slices(&e, IBV_WR_RDMA_WRITE), 200);
+	EQUAL(perform(&e, request(&e, IBV_WR_RDMA_READ, SIZE)), IBV_WC_SUCCESS);
+	for (int i = 0; i < SIZE; i++)
+		EQUAL(e.buffer[i], i / SLICE == 200 ? 0 : 'w');
 	close(socket);
 	return status_of(peer);
 }
@@ -309,6 +373,8 @@ static int stream(int socket, int parent)
 	struct end e = meet_target(socket, parent);
 	struct request r = request(&e, IBV_WR_RDMA_WRITE, 1 + random() % (random() % 2 ? SIZE : 4096));
 	int status;
+	for (int ahead = random() % 2 ? 0 : 100; ahead > 0; ahead--)
+		post(&e, r); /* after a removal, the next fails too */
 	do
 		status = post(&e, r) == EIO ? IBV_WC_WR_FLUSH_ERR : await(&e).status;
 	while (status == IBV_WC_SUCCESS);
@@ -390,6 +456,8 @@ int main(int argc, char **argv)
 		return target_of_many();
 	if (!strcmp(argv[2], "heir"))
 		return write_to_heir();
+	if (!strcmp(argv[2], "refuse"))
+		return refuse();
 	if (!strcmp(argv[2], "scale"))
 		return scale(atoi(argv[3]), argv[4]);
 	if (!strcmp(argv[2], "verify"))

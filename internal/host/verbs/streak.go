@@ -1,0 +1,93 @@
+package verbs
+
+const (
+	// minStreak is how many posts in a row show that more will follow.
+	minStreak = 16
+	// minStreakLength is the least that each must move.
+	minStreakLength = 1 << 10
+	// minBacklog is how many requests must have yet to begin for later ones to be left in the client's queue.
+	minBacklog = 8
+	// maxSkipped is how many may be left there before their poster is made to wait.
+	maxSkipped = 48
+)
+
+// A streak is the posts that a client has made to an RC queue pair without waiting, for their completions or
+// for a message of the peer's. Such a client wants bandwidth, and gets more if it posts on while a worker copies.
+type streak struct {
+	posts      int
+	receivePSN uint32 // as it was at the first
+	// isLong says that the latest has several chunks. Then it is better that the poster's processor copies too.
+	isLong bool
+}
+
+// countPost follows the pull.
+func (s *sendQueue) countPost(waited bool) {
+	q := s.qp
+	if waited || q.rc == nil || q.context.check != nil || s.requests.Len() == 0 {
+		s.streak.posts = 0
+		return
+	}
+	r := *s.requests.At(s.requests.Len() - 1)
+	s.streak.isLong = r.Length > maxChunk
+	// A long read is fetched by the peer's engine, where its doorbell cannot be enlisted.
+	if r.Length < minStreakLength || s.streak.isLong && r.isRdAtomic() {
+		s.streak.posts = 0
+		return
+	}
+	if _, psn := q.rc.PSNs(); psn != s.streak.receivePSN {
+		s.streak.receivePSN = psn
+		s.streak.posts = 0
+	}
+	s.streak.posts = min(s.streak.posts+1, minStreak)
+}
+
+func (s *sendQueue) isInStreak() bool {
+	return s.streak.posts == minStreak && s.qp.attr.State == RTS && s.qp.context.spareCPU().isFree()
+}
+
+func (s *sendQueue) hasBacklog() bool {
+	return s.requests.Len()-s.begun >= minBacklog && !s.streak.isLong && s.isInStreak()
+}
+
+// refill keeps a streak's doorbells out of the queue pair while that has enough to do, or its state would
+// pass between two processors' caches for each message. When it runs low, it takes their requests.
+func (s *sendQueue) refill() {
+	q := s.qp
+	if q.pullsLater.Load() && !s.hasBacklog() {
+		q.pullsLater.Store(false) // first, so that no doorbell is missed
+		s.pullRung()
+		q.skipped.Store(0)
+		q.context.engine.releasePoster()
+	}
+	if !q.pullsLater.Load() && s.hasBacklog() {
+		q.pullsLater.Store(true)
+	}
+}
+
+// skipDoorbell returns nil, or for a poster that is far ahead a turn that lasts until the next
+// refill. The poster would otherwise poll, on a processor that the worker or the peer may need.
+func (q *QP) skipDoorbell() *Turn {
+	if q.skipped.Add(1)%maxSkipped != 0 {
+		return nil
+	}
+	t := &Turn{onlyWaits: true}
+	t.init(nil)
+	e := q.context.engine
+	e.releasePoster()
+	if !e.poster.CompareAndSwap(nil, t) || !e.hasWorker() {
+		return nil
+	}
+	return t
+}
+
+func (e *engine) hasWorker() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.worker.isRunning()
+}
+
+func (e *engine) releasePoster() {
+	if t := e.poster.Swap(nil); t != nil {
+		t.Stop()
+	}
+}
