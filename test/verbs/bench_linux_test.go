@@ -97,7 +97,7 @@ func BenchmarkWriteBandwidth(b *testing.B) {
 }
 
 func BenchmarkBesideLoopbackTCP(b *testing.B) {
-	need(b, "qperf")
+	need(b, "qperf", "traps")
 	f := figures{}
 	for b.Loop() {
 		output := run(b, "qperf_to_node8 -t 2 -m 1M rc_rdma_write_bw tcp_bw -m 1 rc_lat tcp_lat")
@@ -105,8 +105,14 @@ func BenchmarkBesideLoopbackTCP(b *testing.B) {
 		f.add("tcp-MB/s", number(b, output, `tcp_bw:\s+bw\s+=\s+(\d+)`)/1e6)
 		f.add("rc-µs", number(b, output, `rc_lat:\s+latency\s+=\s+(\d+)`)/1e3)
 		f.add("tcp-µs", number(b, output, `tcp_lat:\s+latency\s+=\s+(\d+)`)/1e3)
+		limit, err := exec.Command(filepath.Join(programs, "traps")).CombinedOutput()
+		if err != nil {
+			b.Fatalf("%v: %s", err, limit)
+		}
+		f.add("limit-µs", number(b, string(limit), `^([\d.]+)\n$`))
 	}
-	f.report(b, [3]string{"bandwidth-ratio", "rc-MB/s", "tcp-MB/s"}, [3]string{"latency-ratio", "rc-µs", "tcp-µs"})
+	f.report(b, [3]string{"bandwidth-ratio", "rc-MB/s", "tcp-MB/s"},
+		[3]string{"latency-ratio", "rc-µs", "tcp-µs"}, [3]string{"limit-latency-ratio", "limit-µs", "tcp-µs"})
 }
 
 // The memory is what the daemon grows by, with the rings.

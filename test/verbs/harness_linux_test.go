@@ -37,6 +37,10 @@ func TestMain(m *testing.M) {
 // compile returns a function that builds a program of testdata once.
 func compile(name string, libraries ...string) func() error {
 	return sync.OnceValue(func() error {
+		// The go command then knows that a cached result depends on the sources.
+		if _, err := os.ReadDir("testdata"); err != nil {
+			return err
+		}
 		cmd := exec.Command("gcc", "-O1", "-pthread", "-o", filepath.Join(programs, name), "testdata/"+name+".c", "-libverbs")
 		cmd.Args = append(cmd.Args, libraries...)
 		if output, err := cmd.CombinedOutput(); err != nil {
@@ -49,7 +53,10 @@ func compile(name string, libraries ...string) func() error {
 var (
 	execWorks = sync.OnceValue(attach.Available)
 	buildIbex = sync.OnceValue(func() error { return testenv.BuildIbex(filepath.Join(programs, "ibex"), testenv.Race) })
-	ownInC    = map[string]func() error{"edges": compile("edges"), "faults": compile("faults", "-lrdmacm"), "cm": compile("cm", "-lrdmacm"), "why": compile("why", "-lrdmacm")}
+	ownInC    = map[string]func() error{
+		"edges": compile("edges"), "faults": compile("faults", "-lrdmacm"), "cm": compile("cm", "-lrdmacm"),
+		"why": compile("why", "-lrdmacm"), "traps": compile("traps"),
+	}
 )
 
 // need skips the test unless verbs and these programs are to be had.
