@@ -18,9 +18,9 @@ type Flight struct {
 	// Watcher, if set before the first packet is sent, is told of each that is lost.
 	Watcher Watcher
 
-	rows atomic.Int32 // of its steps on work lists
-	held atomic.Int64
-	clear atomic.Bool
+	rows         atomic.Int32 // of its steps on work lists
+	held         atomic.Int64
+	clear, lossy atomic.Bool
 	parking
 
 	mu            sync.Mutex
@@ -50,6 +50,9 @@ func (f *Flight) setClear(isClear bool) {
 		f.clear.Store(isClear)
 	}
 }
+
+// HasLost reports whether any of its packets has ever been lost.
+func (f *Flight) HasLost() bool { return f.lossy.Load() }
 
 // Hold says that a receiver keeps so many bytes, until it calls Release.
 func (f *Flight) Hold(bytes int) {
@@ -105,6 +108,7 @@ func (f *Flight) Releases() uint64 {
 func (f *Flight) SetDrop(cause error) {
 	if f != nil {
 		f.setClear(false)
+		f.lossy.Store(true)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.drop = cause

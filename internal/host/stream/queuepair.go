@@ -53,7 +53,7 @@ func (e *endpoint) newConn(local, remote netip.AddrPort) (*Conn, cm.ConnParams, 
 	c.qp, err = d.pd.CreateQP(verbs.QPInit{
 		Type: verbs.RC, SendCQ: c.cq, RecvCQ: c.cq, SRQ: d.receives,
 		Cap:        verbs.QPCap{MaxSendWR: sendDepth + 1, MaxSendSGE: 1, MaxInlineData: maxInline}, // the one more is a fetch
-		EarlyRetry: earlyRetry, Notify: c.onCompletion, Released: c.onQPReleased,
+		EarlyRetry: earlyRetry, CoalesceACKs: true, Notify: c.onCompletion, Released: c.onQPReleased,
 	})
 	if err != nil {
 		_ = c.cq.Destroy() // nothing uses it

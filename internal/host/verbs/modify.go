@@ -143,7 +143,8 @@ func (q *QP) enterLocked(next *QPAttr) {
 	q.blamed = nil
 	q.params = transport.Params{
 		MTU: next.PathMTU.Bytes(), Timeout: next.Timeout, RetryCount: next.RetryCnt, RNRRetry: next.RNRRetry, MinRNRTimer: next.MinRNRTimer,
-		MaxRdAtomic: next.MaxRdAtomic, MaxDestRdAtomic: next.MaxDestRdAtomic, EarlyRetry: q.init.EarlyRetry,
+		MaxRdAtomic: next.MaxRdAtomic, MaxDestRdAtomic: next.MaxDestRdAtomic,
+		EarlyRetry: q.init.EarlyRetry, CoalesceACKs: q.init.CoalesceACKs,
 	}
 	switch {
 	case from == Init && next.State == RTR:

@@ -60,6 +60,8 @@ type QPInit struct {
 
 	// EarlyRetry is [transport.Params.EarlyRetry].
 	EarlyRetry time.Duration
+	// CoalesceACKs is [transport.Params.CoalesceACKs].
+	CoalesceACKs bool
 	// Notify, if set, is told when a packet or a timer has pushed a completion or failed the queue
 	// pair. What a call of the client's causes is not announced, so the client may hold a lock of
 	// its own in both. It must not block or destroy anything, and sends only on w. It may run on

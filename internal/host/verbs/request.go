@@ -117,6 +117,7 @@ func (r *request) prepare(q *QP) error {
 		return wc.LocLenErr.Errorf("an atomic needs %d bytes of local memory, not %d", atomicSize, length)
 	}
 	r.Length = int(length)
+	r.Unsignaled = wr.Flags&Signaled == 0 && !q.init.SigAll
 	r.setHeader()
 	if q.service == packet.ServiceUD {
 		return r.setDestination(q)

@@ -92,7 +92,7 @@ func (q *QP) reportIfCloggedLocked() {
 }
 
 func (q *QP) newFlight() *fabric.Flight {
-	if q.context.isProgram() {
+	if q.context.isProgram() || q.init.CoalesceACKs {
 		return &fabric.Flight{Watcher: (*dropWatcher)(q)}
 	}
 	return new(fabric.Flight)
@@ -100,13 +100,19 @@ func (q *QP) newFlight() *fabric.Flight {
 
 func (q *QP) lostPacket() string { return q.init.Type.String() + " packet lost" }
 
-// A dropWatcher records the lost packets of a program's queue pair. It implements [fabric.Watcher].
+// A dropWatcher tells RC of its lost packets, and records those of a program's queue pair. It implements [fabric.Watcher].
 type dropWatcher QP
 
 func (watcher *dropWatcher) Dropped(d *fabric.Drop) {
 	q := (*QP)(watcher)
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.rc != nil {
+		q.rc.NoteLoss()
+	}
+	if !q.context.isProgram() {
+		return
+	}
 	// RC sends the packet again, and in the end has a completion to tell of it, unless it has no timeout.
 	if q.service == packet.ServiceRC && (q.attr.Timeout != 0 || q.attr.State != RTS) {
 		return

@@ -31,6 +31,7 @@ type requester struct {
 	next     int64 // the one to send
 	fresh    int64 // the first that was never sent
 	end      int64 // the first that no request has
+	asked    int64 // follows the latest that asked for a response
 	rdAtomic uint8 // reads and atomics that are under way
 
 	// These are zeroed by progress. Gaps are counted apart from timeouts, or the
@@ -74,7 +75,7 @@ func (t *Transport) Send(w *fabric.Work) {
 		if o.next == r.End {
 			o.cursor++
 		}
-		if o.due.IsZero() {
+		if o.due.IsZero() && t.awaitsResponse() {
 			t.startTimeoutSoon(w)
 		}
 	}
@@ -107,11 +108,14 @@ func (t *Transport) sendNext(w *fabric.Work, r *transport.Request, most int) boo
 	n := r.Segment(h, offset, packets*t.Params.MTU)
 	h.More = uint8(packets - 1)
 	h.PSN = uint32(o.next) & psnMask
-	h.AckRequest = end == r.End || (end-1)&^(packet.AckEvery-1) >= o.next
+	h.AckRequest = end == r.End && t.needsACK(r) || (end-1)&^(packet.AckEvery-1) >= o.next
 	if !t.SendQueue.SendPacket(w, o.cursor, h, offset, n) {
 		return false
 	}
 	o.next = end
+	if h.AckRequest {
+		o.asked = end
+	}
 	return true
 }
 
@@ -129,6 +133,7 @@ func (t *Transport) sendRdAtomic(w *fabric.Work, r *transport.Request, offset in
 	h.Length -= uint32(offset)
 	t.QP.Transmit(w, h)
 	o.next = r.End
+	o.asked = r.End
 	o.rdAtomic++
 	return true
 }

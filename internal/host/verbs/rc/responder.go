@@ -129,7 +129,7 @@ func (t *Transport) receive(w *fabric.Work, h *packet.Header, payload []byte) er
 	if h.Op.IsLast() {
 		in.msn++
 	}
-	if h.AckRequest || h.Op.IsLast() {
+	if h.AckRequest || h.Op.IsLast() && (pending || !t.Params.CoalesceACKs) {
 		in.owe(packet.ACK, in.expected-1)
 	}
 	if pending {

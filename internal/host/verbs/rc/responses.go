@@ -121,7 +121,7 @@ func (t *Transport) advance(w *fabric.Work, oldest *transport.Request, acked int
 	o.overdue = false
 	o.rnrWait = false
 	switch {
-	case acked == o.next:
+	case !t.awaitsResponse():
 		o.due = time.Time{}
 		o.startsThen = false
 		o.earlyPause = 0

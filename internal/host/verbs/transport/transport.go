@@ -60,6 +60,9 @@ type Params struct {
 	// EarlyRetry, if set, adds tries that are not counted: after this long, and then at
 	// doubling intervals. A loss then costs little even where the timeout is long.
 	EarlyRetry time.Duration
+	// CoalesceACKs has an unsignaled request ask for no ACK, and a message that asks for none get none:
+	// a later one's stands for it. It has no timeout meanwhile. The first packet that is lost ends this.
+	CoalesceACKs bool
 }
 
 // Counters say how a transport has fared.
@@ -137,8 +140,9 @@ var (
 // A Request is a work request that goes on the wire.
 type Request struct {
 	// Header is that of the request's only packet, were it to have just one.
-	Header packet.Header
-	Length int
+	Header     packet.Header
+	Length     int
+	Unsignaled bool
 	// First and End are the transport's, and start at zero.
 	First, End int64
 }
