@@ -54,7 +54,12 @@ func (r *lineReader) splitBlock(data []byte, atEOF bool) (advance int, block []b
 			}
 		}
 	}
-	switch end := bytes.LastIndexAny(data, "\n\r") + 1; {
+	// LastIndexAny takes several times as long.
+	end := bytes.LastIndexByte(data, '\n') + 1
+	if bytes.IndexByte(data[end:], '\r') >= 0 {
+		end = bytes.LastIndexByte(data, '\r') + 1
+	}
+	switch {
 	case end > 0:
 		return end, data[:end], nil
 	case len(data) > maxLineBytes:
