@@ -38,7 +38,10 @@ const (
 	idleTimeout   = time.Minute
 )
 
-var tokenForm = regexp.MustCompile(`^[\w.~-]{16,256}$`)
+// A pattern that counted the characters would add a tenth to the start of every command.
+const minToken, maxToken = 16, 256
+
+var tokenForm = regexp.MustCompile(`^[\w.~-]+$`)
 
 // Config says where and to whom to serve.
 type Config struct {
@@ -82,7 +85,7 @@ func Listen(cfg Config) (*Server, error) {
 		return nil, fmt.Errorf("serve HTTP on %q: %w", cfg.Address, err)
 	}
 	token := cmp.Or(cfg.Token, rand.Text())
-	if !tokenForm.MatchString(token) {
+	if len(token) < minToken || len(token) > maxToken || !tokenForm.MatchString(token) {
 		return nil, fmt.Errorf("%s must have 16 to 256 letters, digits or any of . _ ~ -", TokenVariable)
 	}
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
