@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
-	"sync/atomic"
 
 	"github.com/ibex-fabric/ibex/internal/fabric/event"
 	"github.com/ibex-fabric/ibex/internal/fifo"
@@ -78,8 +76,8 @@ func (r *rig) newClient(h *host.Host, device string, m manners, e exposure) (*cl
 	return c, nil
 }
 
-// start keeps the adapter busy until finish, and counts operations in done.
-func (c *client) start(done *atomic.Int64) {
+// start keeps the adapter busy until stop, and counts operations in the load's.
+func (c *client) start(l *load) {
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	exchanges := []func(exposure) error{c.pairs.exchange}
@@ -109,8 +107,8 @@ func (c *client) start(done *atomic.Int64) {
 				fifo.Signal(pace)
 			}
 			c.errs[0] = c.requests.advance(c.exposure)
-			done.Add(1)
-			runtime.Gosched() // a response may always be waiting, and others must have their turn
+			l.done.Add(1)
+			l.yield()
 		}
 		if c.errs[0] == nil {
 			c.errs[0] = c.requests.drain(c.exposure)
@@ -133,9 +131,8 @@ func (c *client) heed(ctx context.Context) {
 	}
 }
 
-// finish waits for every request to complete, and judges how the I/O ended.
+// finish follows stop. It waits for every request to complete, and judges how the I/O ended.
 func (c *client) finish() error {
-	c.stop()
 	c.running.Wait()
 	for _, err := range c.errs {
 		if err != nil && (c.exposure != removed || !c.isGone(err)) {

@@ -5,10 +5,15 @@ import (
 	"runtime"
 	"slices"
 	"sync/atomic"
+	"time"
 )
 
-// maxHeadStart is the most operations that each client does before a change.
-const maxHeadStart = 8
+const (
+	// maxHeadStart is the most operations that each client does before a change.
+	maxHeadStart = 8
+	// restTime is how long it waits between them during a pause.
+	restTime = 20 * time.Millisecond
+)
 
 // A load is I/O on every adapter of the stressed host, and on the peer.
 type load struct {
@@ -56,7 +61,7 @@ func (l *load) open(m manners, exposed func(string) exposure) error {
 func (l *load) run(change func(*load) error) error {
 	r := l.rig
 	for _, c := range l.clients {
-		c.start(&l.done)
+		c.start(l)
 	}
 	l.proceed(len(l.clients) * (2 + r.random.IntN(maxHeadStart)))
 	events := r.subject.Subscribe("check of streams")
@@ -64,6 +69,9 @@ func (l *load) run(change func(*load) error) error {
 	errs := []error{change(l)}
 	unheard := slept(events)
 	r.log.step("stop I/O")
+	for _, c := range l.clients {
+		c.stop()
+	}
 	for _, c := range l.clients {
 		errs = append(errs, c.finish())
 	}
@@ -81,6 +89,20 @@ func (l *load) run(change func(*load) error) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// yield follows each operation. A response may always be waiting, and others must have their turn.
+// While a state lasts for a program to see it, they leave that the processors.
+func (l *load) yield() {
+	pause := l.rig.pauseEnd.Load()
+	if pause == nil {
+		runtime.Gosched()
+		return
+	}
+	select {
+	case <-*pause:
+	case <-time.After(restTime):
+	}
 }
 
 // proceed lets the clients do some more operations, if they still can.

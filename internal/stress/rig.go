@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/ibex-fabric/ibex/internal/cluster"
@@ -27,6 +28,8 @@ type rig struct {
 	peer    *peer
 	program *program
 	hung    bool
+	// pauseEnd is nil but during a pause.
+	pauseEnd atomic.Pointer[chan struct{}]
 
 	manager *sm.Manager
 	lids    sm.LIDCache
@@ -239,7 +242,13 @@ func (r *rig) do(request host.Request) error {
 }
 
 func (r *rig) pause() error {
-	time.Sleep(r.opts.Pause)
+	if r.opts.Pause > 0 {
+		end := make(chan struct{})
+		r.pauseEnd.Store(&end)
+		time.Sleep(r.opts.Pause)
+		r.pauseEnd.Store(nil)
+		close(end)
+	}
 	if r.program != nil {
 		return r.program.check()
 	}
