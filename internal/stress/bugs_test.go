@@ -23,6 +23,8 @@ type bug struct {
 	insert    string // statements, which may call breathe() to let other goroutines run
 	scenarios []string
 	cause     string // a pattern for what the report must say
+	// flags shorten a wait that the bug makes last to its limit.
+	flags []string
 }
 
 var bugs = []bug{
@@ -53,6 +55,7 @@ var bugs = []bug{
 		insert:    "<-o.Closed()",
 		scenarios: []string{"reboot", "mixed"},
 		cause:     `(hung|is stuck)(?s:.*)held by "stubborn client`,
+		flags:     []string{"--patience", "2s"},
 	},
 	{
 		// Sleep is treated as removal.
@@ -67,6 +70,7 @@ var bugs = []bug{
 		insert:    "for key, q := range d.table.qps { if q.init.Type == UC { delete(d.table.qps, key) } }; d.table.recent.Store(nil)",
 		scenarios: []string{"sleep-wake"},
 		cause:     "message was lost",
+		flags:     []string{"--adapters", "1", "--patience", "10s"},
 	},
 	{
 		// Close frees the queues under running calls.
@@ -81,6 +85,7 @@ var bugs = []bug{
 		insert:    `if p.object.Holder() == "racing client" { <-p.wake; continue }`,
 		scenarios: []string{"close-race"},
 		cause:     "hung",
+		flags:     []string{"--patience", "2s"},
 	},
 	{
 		// A removal leaves the peers of its sockets guessing.
@@ -166,9 +171,7 @@ func TestEachHistoricalBugIsCaught(t *testing.T) {
 			t.Run(b.name+" in "+scenario, func(t *testing.T) {
 				t.Parallel()
 				cmd := exec.Command(binary, "stress", scenario, "--seed", "5", "--json")
-				if strings.Contains(b.cause, "hung") {
-					cmd.Args = append(cmd.Args, "--patience", "2s")
-				}
+				cmd.Args = append(cmd.Args, b.flags...)
 				cmd.Env = append(os.Environ(), "BUG="+b.name)
 				out, err := cmd.Output()
 				var exit *exec.ExitError
