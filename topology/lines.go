@@ -54,12 +54,7 @@ func (r *lineReader) splitBlock(data []byte, atEOF bool) (advance int, block []b
 			}
 		}
 	}
-	// LastIndexAny takes several times as long.
-	end := bytes.LastIndexByte(data, '\n') + 1
-	if bytes.IndexByte(data[end:], '\r') >= 0 {
-		end = bytes.LastIndexByte(data, '\r') + 1
-	}
-	switch {
+	switch end := max(afterLast(data, '\n'), afterLast(data, '\r')); {
 	case end > 0:
 		return end, data[:end], nil
 	case len(data) > maxLineBytes:
@@ -68,6 +63,14 @@ func (r *lineReader) splitBlock(data []byte, atEOF bool) (advance int, block []b
 		return len(data), data, nil
 	}
 	return 0, nil, nil
+}
+
+// afterLast returns 0 if there is no such byte. Only the search forward is fast, so that tells first.
+func afterLast(data []byte, c byte) int {
+	if bytes.IndexByte(data, c) < 0 {
+		return 0
+	}
+	return bytes.LastIndexByte(data, c) + 1
 }
 
 // next returns the next line without terminal codes, or io.EOF.
