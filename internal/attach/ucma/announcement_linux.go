@@ -50,8 +50,12 @@ func (a *announcement) afterReading(destroy func()) {
 	began := time.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for a.read != nil && max(time.Since(a.at), time.Since(began)) < maxReadDelay {
-		read, left := a.read, maxReadDelay-max(time.Since(a.at), time.Since(began))
+	for a.read != nil {
+		left := maxReadDelay - max(time.Since(a.at), time.Since(began))
+		if left <= 0 {
+			break
+		}
+		read := a.read
 		a.mu.Unlock()
 		select {
 		case <-read:
