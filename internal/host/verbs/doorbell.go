@@ -22,12 +22,11 @@ func (q *QP) Doorbell() (*Turn, error) {
 		s.pull()
 		s.countPost(waited)
 		q.reportIfCloggedLocked()
-		held := s.flight().Held()
+		if q.service == packet.ServiceUD {
+			t.others = s.flight().Held()
+		}
 		q.advanceLocked(w)
 		t.flight = s.flight()
-		if q.service == packet.ServiceUD {
-			t.others = held
-		}
 		inStreak, isLong = s.isInStreak(), s.streak.isLong
 		return nil
 	})

@@ -82,7 +82,7 @@ func (r *request) isLocal() bool { return r.wr.Opcode == LocalInv || r.wr.Opcode
 
 // isRdAtomic reports whether a fence waits for the request. Its local memory, if it has any, is written, not read.
 func (r *request) isRdAtomic() bool {
-	return r.wr.Opcode >= RDMARead && r.wr.Opcode <= AtomicFetchAndAdd || r.wr.Opcode == Flush
+	return r.wr.Opcode < Opcode(len(operations)) && operations[r.wr.Opcode].packet.IsRdAtomic()
 }
 
 // prepare works out what is to be sent. Its keys are checked only when it begins.
