@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/control"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/testutil/smtest"
@@ -134,7 +135,7 @@ func TestStreamSaysWhyItFailed(t *testing.T) {
 	t.Run("the adapter is removed", func(t *testing.T) {
 		r := newStreamRig(t)
 		listener, dialler := r.connected()
-		smtest.Check(t, r.cluster.ChangeAdapter(t.Context(), host.Unplug, "node2/mlx5_0"))
+		smtest.Check(t, r.cluster.Inject(t.Context(), fault.Adapter{Name: "node2/mlx5_0", Action: host.Unplug}))
 		listener.says(": adapter was removed").exits(1)
 		dialler.says("the peer's adapter was removed").exits(1)
 	})

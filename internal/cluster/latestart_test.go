@@ -16,6 +16,7 @@ import (
 	"github.com/ibex-fabric/ibex/discover"
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/ipoib"
 	"github.com/ibex-fabric/ibex/internal/sm"
@@ -193,7 +194,7 @@ func TestOtherTrafficStartsNoHost(t *testing.T) {
 func TestAHostThatWasTakenDownIsNotStartedAgain(t *testing.T) {
 	for _, action := range []host.Action{host.Shutdown, host.Sleep} {
 		inBubble(t, "", onlyNode1, func(w *world) {
-			w.then(w.ChangeHost(w.Context(), action, "node7", false))
+			w.then(w.Inject(w.Context(), fault.Power{Name: "node7", Action: action}))
 			power, began := w.host("node7").Power(), time.Now()
 			if err := w.resolve(w.address("node7")); !errors.Is(err, ipoib.ErrUnreachable) || time.Since(began) != 1500*time.Millisecond {
 				w.Errorf("after %v: %v after %v", action, err, time.Since(began))

@@ -9,11 +9,7 @@ import (
 	"github.com/ibex-fabric/ibex/topology"
 )
 
-// SetSwitch cuts switches' power, or gives it back. They come back with empty tables.
-func (c *Cluster) SetSwitch(ctx context.Context, name string, on bool) error {
-	return c.Inject(ctx, fault.Switch{Name: name, Off: !on})
-}
-
+// setSwitch cuts a switch's power, or gives it back. It comes back with empty tables.
 func (c *Cluster) setSwitch(ctx context.Context, target names.Selection, on bool) error {
 	h, device, err := c.bootedHostOf(target)
 	if err != nil {
@@ -42,16 +38,6 @@ func (c *Cluster) setSwitch(ctx context.Context, target names.Selection, on bool
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// ChangeAdapter disables, enables, unplugs or plugs adapters.
-func (c *Cluster) ChangeAdapter(ctx context.Context, action host.Action, name string) error {
-	return c.Inject(ctx, fault.Adapter{Name: name, Action: action})
-}
-
-// ChangeHost changes hosts' power, taking the adapters of each down one by one or in parallel.
-func (c *Cluster) ChangeHost(ctx context.Context, action host.Action, name string, parallel bool) error {
-	return c.Inject(ctx, fault.Power{Name: name, Action: action, Parallel: parallel})
 }
 
 // bootedHostOf returns the host of a target, and the device of its first node.

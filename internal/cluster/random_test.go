@@ -12,6 +12,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/cluster/view"
 	"github.com/ibex-fabric/ibex/internal/control/console"
 	"github.com/ibex-fabric/ibex/internal/host"
@@ -81,9 +82,9 @@ func (s *shuffler) change() {
 		{"host remove", func() error { return s.RemoveHost(name) }},
 		{"switch remove", func() error { return s.RemoveSwitch(name) }},
 		{"link down", func() error { return s.SetLink(port, false) }},
-		{"switch off", func() error { return s.SetSwitch(ctx, name, false) }},
-		{"host " + string(power), func() error { return s.ChangeHost(ctx, power, name, false) }},
-		{"hca " + string(presence), func() error { return s.ChangeAdapter(ctx, presence, name) }},
+		{"switch off", func() error { return s.Inject(ctx, fault.Switch{Name: name, Off: true}) }},
+		{"host " + string(power), func() error { return s.Inject(ctx, fault.Power{Name: name, Action: power}) }},
+		{"hca " + string(presence), func() error { return s.Inject(ctx, fault.Adapter{Name: name, Action: presence}) }},
 	})
 	if c.do() == nil {
 		s.steps = append(s.steps, fmt.Sprintf("%s (name %s, port %s, place %s, to %s)", c.what, name, port, place, to))

@@ -50,8 +50,8 @@ func TestCablesSwitchesAndHostsHaveEvents(t *testing.T) {
 		expect(c.SetLink("node1/mlx5_0:1", false), cut, cut)
 		expect(c.SetLink("leaf1:1", true), "link-up leaf1:1 node1/mlx5_0:1", "")
 		expect(c.AddSwitch(cluster.NewNode{Name: "new", To: []string{"leaf1:2"}}), "switch-added new; link-added leaf1:2 new:1; link-up leaf1:2 new:1", "")
-		expect(c.SetSwitch(t.Context(), "new", false), "switch-off new; link-down leaf1:2 new:1", "link-down leaf1:2 new:1; switch-off new")
-		expect(c.SetSwitch(t.Context(), "new", true), "switch-on new; link-up leaf1:2 new:1", "")
+		expect(c.Inject(t.Context(), fault.Switch{Name: "new", Off: true}), "switch-off new; link-down leaf1:2 new:1", "link-down leaf1:2 new:1; switch-off new")
+		expect(c.Inject(t.Context(), fault.Switch{Name: "new"}), "switch-on new; link-up leaf1:2 new:1", "")
 		expect(c.RemoveSwitch("new"), "switch-off new; link-down leaf1:2 new:1; link-removed leaf1:2 new:1; switch-removed new", "")
 		expect(c.RemoveHost("node1"), cut+"; link-removed leaf1:1 node1/mlx5_0:1; host-removed node1", "")
 		expect(c.AddHost(cluster.NewNode{Name: "late"}), "host-added late", "")
@@ -88,7 +88,7 @@ func TestTheLogIsNotFlooded(t *testing.T) {
 		smtest.Check(t, c.Inject(t.Context(), fault.Link{Name: set, Flap: new(fault.Duration(every))}))
 	}
 	expect(logOf(false, func(t *testing.T, c *cluster.Cluster) {
-		smtest.Check(t, c.SetSwitch(t.Context(), "spine1", false))
+		smtest.Check(t, c.Inject(t.Context(), fault.Switch{Name: "spine1", Off: true}))
 	}), 2, "msg=switch-off layer=events name=spine1", "cables=32 changes=32")
 	expect(logOf(false, func(t *testing.T, c *cluster.Cluster) {
 		flap(t, c, "spine1:1", 100*time.Millisecond)

@@ -9,12 +9,15 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/ipoib"
 	"github.com/ibex-fabric/ibex/internal/testutil/testenv"
 )
 
-func (w *world) reboot(name string) error { return w.ChangeHost(w.Context(), host.Reboot, name, false) }
+func (w *world) reboot(name string) error {
+	return w.Inject(w.Context(), fault.Power{Name: name, Action: host.Reboot})
+}
 
 func (w *world) addHost(name string, to ...string) error {
 	return w.AddHost(cluster.NewNode{Name: name, To: to})
@@ -70,7 +73,7 @@ func TestANewPortGetsAnAddressOfTheSubnetThatItIsCabledTo(t *testing.T) {
 			w.ok(w.addSwitch("more"), w.addHost("b3", "more"), w.AddLink("more", "swB"))
 		},
 		"while the switch is off": func(w *world) {
-			w.ok(w.SetSwitch(w.Context(), "swB", false), w.addHost("b3", "swB"), w.SetSwitch(w.Context(), "swB", true))
+			w.ok(w.Inject(w.Context(), fault.Switch{Name: "swB", Off: true}), w.addHost("b3", "swB"), w.Inject(w.Context(), fault.Switch{Name: "swB"}))
 		},
 		"while the subnets are joined": func(w *world) {
 			w.then(w.AddLink("swA:8", "swB:8"), w.addHost("b3", "swB"))
@@ -166,10 +169,10 @@ func TestTheManagerMovesToThePartWithMostHosts(t *testing.T) {
 func TestTheManagerMovesOnlyForMoreHosts(t *testing.T) {
 	inBubble(t, oneSwitch, cluster.Config{}, func(w *world) {
 		w.then(w.addSwitch("mid", "sw0"), w.addSwitch("far", "mid"), w.addHost("f1", "far"), w.addHost("f2", "far"))
-		w.then(w.SetSwitch(w.Context(), "mid", false))
+		w.then(w.Inject(w.Context(), fault.Switch{Name: "mid", Off: true}))
 		w.wantManagers("sw0:0")
 		// No fault of a host moves it.
-		w.then(w.ChangeHost(w.Context(), host.Shutdown, "node1", false), w.SetLink("node2", false), w.RemoveLink("mid:1"))
+		w.then(w.Inject(w.Context(), fault.Power{Name: "node1", Action: host.Shutdown}), w.SetLink("node2", false), w.RemoveLink("mid:1"))
 		w.wantManagers("sw0:0")
 		w.then(w.addHost("f3", "far"))
 		w.wantManagers("far:0")
@@ -190,7 +193,7 @@ func TestAManagerThatWasPlacedStaysWhenItIsCutOff(t *testing.T) {
 
 func TestTheManagerMovesOnceTheBetterPartCanRunIt(t *testing.T) {
 	inBubble(t, "Hca 1 \"a\"\n[1] \"b\"[1]\n\nHca 1 \"b\"\n[1] \"a\"[1]\n", cluster.Config{}, func(w *world) {
-		w.ok(w.ChangeHost(w.Context(), host.Shutdown, "a", false), w.ChangeHost(w.Context(), host.Shutdown, "b", false))
+		w.ok(w.Inject(w.Context(), fault.Power{Name: "a", Action: host.Shutdown}), w.Inject(w.Context(), fault.Power{Name: "b", Action: host.Shutdown}))
 		w.then(w.addSwitch("lone"))
 		w.wantManagers("lone:0")
 		w.then(w.Mend(w.Context(), ""))

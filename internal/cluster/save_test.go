@@ -190,7 +190,7 @@ func TestAMendedIncidentHasItsLIDsAndNames(t *testing.T) {
 		w.then(w.RemoveHost("node1"), w.AddHost(cluster.NewNode{Name: "spare", Speed: ib.HDR}), w.addHost("late", "leaf2"))
 		w.ok(w.host("node4").SetDescription("mlx5_0", "was\tnode4"))
 		sound := textOf(must(w.Snapshot()))
-		w.then(w.SetSwitch(w.Context(), "spine2", false), w.ChangeHost(w.Context(), host.Shutdown, "late", false), w.SetLink("leaf2:2", false))
+		w.then(w.Inject(w.Context(), fault.Switch{Name: "spine2", Off: true}), w.Inject(w.Context(), fault.Power{Name: "late", Action: host.Shutdown}), w.SetLink("leaf2:2", false))
 		loaded := w.load(w.save(), cluster.Config{NoIPoIB: true})
 		loaded.then()
 		loaded.then(loaded.Mend(w.Context(), ""))

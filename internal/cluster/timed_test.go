@@ -65,7 +65,7 @@ func TestEachRoutesFaultTakesASetAndATime(t *testing.T) {
 
 func TestASetIsChangedWholeOrNotAtAll(t *testing.T) {
 	quietly(t, "", func(w *world) {
-		w.ok(w.AddHost(cluster.NewNode{Name: "old", To: []string{"leaf1"}, Speed: ib.EDR}), w.ChangeHost(w.Context(), host.Shutdown, "node3", false))
+		w.ok(w.AddHost(cluster.NewNode{Name: "old", To: []string{"leaf1"}, Speed: ib.EDR}), w.Inject(w.Context(), fault.Power{Name: "node3", Action: host.Shutdown}))
 		for want, err := range map[string]error{
 			"leaf2:8: the port has no cable":   w.SetLink("leaf2:1,8", false),
 			"leaf2:7: the port has no cable":   w.RemoveLink("leaf2:1,7"),
@@ -99,9 +99,9 @@ func TestASetIsChangedWholeOrNotAtAll(t *testing.T) {
 func TestALIDNamesANodeThatHasLostIt(t *testing.T) {
 	quietly(t, "", func(w *world) {
 		lid := must(w.ListSwitches("leaf2"))[0].LID.String()
-		w.then(w.SetSwitch(w.Context(), lid, false))
+		w.then(w.Inject(w.Context(), fault.Switch{Name: lid, Off: true}))
 		w.after(0, "power leaf2 is off")
-		w.then(w.SetSwitch(w.Context(), lid, true))
+		w.then(w.Inject(w.Context(), fault.Switch{Name: lid}))
 		w.after(0, "")
 	})
 }
@@ -161,7 +161,7 @@ func TestATimedFaultUndoesOnlyWhatItDid(t *testing.T) {
 		w.after(2, "")
 	})
 	quietly(t, "an adapter stays disabled", func(w *world) {
-		w.ok(w.injectFor(1, fault.Adapter{Name: "node1/mlx5_0", Action: host.Unplug}), w.ChangeAdapter(w.Context(), host.Disable, "node1/mlx5_0"))
+		w.ok(w.injectFor(1, fault.Adapter{Name: "node1/mlx5_0", Action: host.Unplug}), w.Inject(w.Context(), fault.Adapter{Name: "node1/mlx5_0", Action: host.Disable}))
 		w.after(2, "adapter node1/mlx5_0 is disabled")
 	})
 	quietly(t, "one port of an agent", func(w *world) {
@@ -204,7 +204,7 @@ func TestOneFaultIsMendedWithoutTheOthers(t *testing.T) {
 					w.ok(w.inject(sampleOf(route)))
 				}
 			}
-			w.ok(w.SetCounters("leaf2:0", nil, map[string]float64{"VL15Dropped": 1}), w.ChangeHost(w.Context(), host.Sleep, "node1", false))
+			w.ok(w.SetCounters("leaf2:0", nil, map[string]float64{"VL15Dropped": 1}), w.Inject(w.Context(), fault.Power{Name: "node1", Action: host.Sleep}))
 		}
 		injectAll()
 		all := w.Faults()

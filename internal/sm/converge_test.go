@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/madport/smp"
@@ -102,7 +103,7 @@ func TestASwitchLosesPowerBetweenItsTablesAndItsActivation(t *testing.T) {
 				smtest.Edit(d, func(info *mad.PortInfo) {
 					if d.Method() == mad.MethodSet && info.State == moment && !struck {
 						struck = true
-						smtest.Check(t, errors.Join(rig.SetSwitch(t.Context(), name, false), rig.SetSwitch(t.Context(), name, brief)))
+						smtest.Check(t, errors.Join(rig.Inject(t.Context(), fault.Switch{Name: name, Off: true}), rig.Inject(t.Context(), fault.Switch{Name: name, Off: !brief})))
 					}
 				})
 			})
@@ -111,7 +112,7 @@ func TestASwitchLosesPowerBetweenItsTablesAndItsActivation(t *testing.T) {
 				t.Error("the moment never came")
 			}
 			settle(t, rig, m, time.Minute)
-			smtest.Check(t, rig.SetSwitch(t.Context(), name, true))
+			smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: name}))
 			return m
 		})
 	}
@@ -167,9 +168,9 @@ func TestNodesThatRebootGetAllBack(t *testing.T) {
 			port.OnReceive(loseTraps)
 			defer port.OnReceive(nil)
 		}
-		smtest.Check(t, rig.ChangeHost(t.Context(), host.Reboot, "node2", false))
-		smtest.Check(t, rig.SetSwitch(t.Context(), "leaf4", false))
-		smtest.Check(t, rig.SetSwitch(t.Context(), "leaf4", true))
+		smtest.Check(t, rig.Inject(t.Context(), fault.Power{Name: "node2", Action: host.Reboot}))
+		smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: "leaf4", Off: true}))
+		smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: "leaf4"}))
 		return m
 	})
 }

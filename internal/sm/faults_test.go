@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/internal/testutil/smtest"
 	"github.com/ibex-fabric/ibex/internal/testutil/testenv"
@@ -217,8 +218,8 @@ func TestACableIsCutAtAnyMoment(t *testing.T) {
 func TestASwitchLosesPowerAtAnyMoment(t *testing.T) {
 	testenv.Slow(t)
 	reboot := func(t *testing.T, rig *smtest.Rig) {
-		smtest.Check(t, rig.SetSwitch(t.Context(), "spine1", false))
-		smtest.Check(t, rig.SetSwitch(t.Context(), "spine1", true))
+		smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: "spine1", Off: true}))
+		smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: "spine1"}))
 	}
 	atEverySMP(t, fresh, reboot, 3*timeout)
 	atEverySMP(t, func(t *testing.T, rig *smtest.Rig) {
@@ -241,8 +242,8 @@ func TestASwitchLosesPowerJustBeforeItsTopIsRaised(t *testing.T) {
 		port.OnSend(func(d mad.Datagram) {
 			if d.Method() == mad.MethodSet && d.AttrID() == mad.AttrSwitchInfo && bytes.Equal(smtest.Path(d), toSpine1.Path) && !struck {
 				struck = true
-				smtest.Check(t, rig.SetSwitch(t.Context(), "spine1", false))
-				smtest.Check(t, rig.SetSwitch(t.Context(), "spine1", true))
+				smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: "spine1", Off: true}))
+				smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: "spine1"}))
 			}
 		})
 		smtest.Check(t, rig.SetLink("leaf9:1", true))
@@ -303,8 +304,8 @@ func TestSettlesAfterRandomFaults(t *testing.T) {
 					port = rig.Open(n.ID)
 					m = rig.Manage(port, cfg)
 				case 1:
-					smtest.Check(t, rig.SetSwitch(t.Context(), n.ID, false))
-					smtest.Check(t, rig.SetSwitch(t.Context(), n.ID, true))
+					smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: n.ID, Off: true}))
+					smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: n.ID}))
 					if _, err := port.Identify(); err != nil {
 						<-m.Done()
 						port = rig.Open(n.ID)

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/names"
 	"github.com/ibex-fabric/ibex/internal/sm"
@@ -166,7 +167,7 @@ func TestPartialSweepsEndAsAHeavyOneWould(t *testing.T) {
 func TestALostTrapNeedsNoHeavySweep(t *testing.T) {
 	onRunning(t, tree8, sm.Config{}, func(t *testing.T, r *running) {
 		r.port.OnReceive(loseTraps)
-		smtest.Check(t, errors.Join(r.SetLink("leaf9:5", false), r.SetSwitch(t.Context(), "spine20", false)))
+		smtest.Check(t, errors.Join(r.SetLink("leaf9:5", false), r.Inject(t.Context(), fault.Switch{Name: "spine20", Off: true})))
 		time.Sleep(11 * time.Second)
 		smtest.Check(t, r.actual().verdict(t).Err())
 		r.wantSweeps(1, 1)
@@ -289,7 +290,7 @@ func TestASecondFaultAtAnyMomentOfAPartialSweep(t *testing.T) {
 	for name, fault := range map[string]func(*running) error{
 		"cut": func(r *running) error { return r.SetLink("leaf1:7", false) },
 		"reboot": func(r *running) error {
-			return errors.Join(r.SetSwitch(r.t.Context(), "spine2", false), r.SetSwitch(r.t.Context(), "spine2", true))
+			return errors.Join(r.Inject(r.t.Context(), fault.Switch{Name: "spine2", Off: true}), r.Inject(r.t.Context(), fault.Switch{Name: "spine2"}))
 		},
 	} {
 		for n, struck := 1, true; struck && !t.Failed(); n += stride() {

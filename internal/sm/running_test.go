@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/internal/testutil/smtest"
@@ -93,10 +94,10 @@ func (r *running) strike(random *rand.Rand) {
 			smtest.Check(r.t, r.SetLink(fmt.Sprint(n.ID, ":", number), on))
 		}
 	case n.Type == ib.Switch:
-		smtest.Check(r.t, r.SetSwitch(r.t.Context(), n.ID, false))
-		smtest.Check(r.t, r.SetSwitch(r.t.Context(), n.ID, on || kind == 0))
+		smtest.Check(r.t, r.Inject(r.t.Context(), fault.Switch{Name: n.ID, Off: true}))
+		smtest.Check(r.t, r.Inject(r.t.Context(), fault.Switch{Name: n.ID, Off: !(on || kind == 0)}))
 	default:
-		smtest.Check(r.t, r.ChangeHost(r.t.Context(), host.Reboot, n.ID, false))
+		smtest.Check(r.t, r.Inject(r.t.Context(), fault.Power{Name: n.ID, Action: host.Reboot}))
 	}
 }
 

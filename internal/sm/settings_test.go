@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/internal/sm/partition"
 	"github.com/ibex-fabric/ibex/internal/sm/routing"
@@ -328,7 +329,7 @@ func TestTurningItsSwitchOffIsNoWarning(t *testing.T) {
 	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
 		var log bytes.Buffer
 		m := rig.Up(rig.Open("leaf1"), sm.Config{Log: slog.New(slog.NewTextHandler(&log, nil))})
-		smtest.Check(t, rig.SetSwitch(t.Context(), "leaf1", false))
+		smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: "leaf1", Off: true}))
 		<-m.Done()
 		if !strings.Contains(log.String(), `INFO msg="subnet manager stopped"`) || strings.Contains(log.String(), "WARN") {
 			t.Error(log.String())

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/sm"
@@ -165,7 +166,7 @@ func TestHostsComeUpInAStorm(t *testing.T) {
 			for i := range 6 {
 				time.Sleep(1500 * time.Millisecond)
 				name, start := fmt.Sprint("node", 20*i+7), time.Now()
-				smtest.Check(t, r.ChangeHost(t.Context(), host.Reboot, name, false))
+				smtest.Check(t, r.Inject(t.Context(), fault.Power{Name: name, Action: host.Reboot}))
 				for !smtest.Must(r.HostStatus(name))(t).Interfaces[0].Carrier && time.Since(start) < time.Minute {
 					time.Sleep(10 * time.Millisecond)
 				}

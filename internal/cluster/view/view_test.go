@@ -122,7 +122,7 @@ func TestFaultsShow(t *testing.T) {
 		smtest.Check(t, rig.SetLink("leaf1:8", false))
 		smtest.Check(t, rig.DamageLink("leaf2:7", func(d *fabric.Damage) { d.Width = ib.Width2x }))
 		smtest.Check(t, rig.DamageLink("leaf2:8", func(d *fabric.Damage) { d.Speed = ib.QDR }))
-		smtest.Check(t, rig.SetSwitch(t.Context(), "leaf4", false))
+		smtest.Check(t, rig.Inject(t.Context(), fault.Switch{Name: "leaf4", Off: true}))
 		smtest.Check(t, rig.Wait(t.Context()))
 		smtest.Check(t, rig.SetCounters("leaf3:7", map[string]uint64{"SymbolErrorCounter": 70000, "PortRcvErrors": 3, "PortXmitDiscards": 5}, nil))
 		w.poll()

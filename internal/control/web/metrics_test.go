@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/testutil/smtest"
 	"github.com/ibex-fabric/ibex/internal/testutil/testenv"
@@ -51,7 +52,7 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 	smtest.Check(t, s.SetLink("leaf1:8", false))
 	smtest.Check(t, s.Wait(t.Context()))
 	smtest.Check(t, s.DamageLink("leaf2:8", func(d *fabric.Damage) { d.Width = ib.Width1x }))
-	smtest.Check(t, s.ChangeAdapter(t.Context(), "unplug", "node8/mlx5_1"))
+	smtest.Check(t, s.Inject(t.Context(), fault.Adapter{Name: "node8/mlx5_1", Action: "unplug"}))
 	smtest.Check(t, s.Wait(t.Context()))
 	smtest.Check(t, s.SetCounters("leaf1:8", map[string]uint64{"SymbolErrorCounter": 70000, "PortXmitData": 1000}, nil))
 	after := s.get(t, "metrics?ports=leaf1&ports=leaf1:8&ports=leaf2:8", http.StatusOK)

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ibex-fabric/ibex/ib"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/cm"
 	"github.com/ibex-fabric/ibex/internal/testutil/smtest"
@@ -213,7 +214,7 @@ func TestRemovalEndsEverything(t *testing.T) {
 				outgoing := p.a.askAside(p.Context(), p.b, 9)
 
 				began := time.Now()
-				p.ok(p.cluster.ChangeAdapter(p.Context(), action, "node1/mlx5_0"))
+				p.ok(p.cluster.Inject(p.Context(), fault.Adapter{Name: "node1/mlx5_0", Action: action}))
 				if len(active.ended) != 1 || time.Since(began) > 0 {
 					p.Fatalf("removal took %v, and told of %d ends", time.Since(began), len(active.ended))
 				}
@@ -228,7 +229,7 @@ func TestRemovalEndsEverything(t *testing.T) {
 				}
 				passive.Close()
 
-				p.ok(p.cluster.ChangeAdapter(p.Context(), map[host.Action]host.Action{host.Disable: host.Enable, host.Unplug: host.Plug}[action], "node1/mlx5_0"))
+				p.ok(p.cluster.Inject(p.Context(), fault.Adapter{Name: "node1/mlx5_0", Action: map[host.Action]host.Action{host.Disable: host.Enable, host.Unplug: host.Plug}[action]}))
 				_, err := p.a.ask(p.Context(), p.b, 11)
 				p.is(err, mad.ErrRemoved)
 				_, err = p.a.Listen(service, nil)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/cm"
 	"github.com/ibex-fabric/ibex/internal/host/gsi"
@@ -93,7 +94,7 @@ func (p *pair) start(name string) *side {
 }
 
 func (s *side) do(action host.Action) {
-	s.pair.ok(s.pair.cluster.ChangeHost(context.Background(), action, s.name, false))
+	s.pair.ok(s.pair.cluster.Inject(context.Background(), fault.Power{Name: s.name, Action: action}))
 }
 
 // restart reboots a host without a word to its peers.

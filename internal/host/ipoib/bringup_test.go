@@ -13,6 +13,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/ipoib"
@@ -137,10 +138,10 @@ func TestEachEventInTheMiddleOfEachStep(t *testing.T) {
 		"bounce":  (*world).bounce,
 		"retrain": func(w *world) { w.then(w.retrain(ib.Width1x)); w.then(w.retrain(ib.Width4x)) },
 		"sleep": func(w *world) {
-			w.then(w.ChangeHost(w.Context(), host.Sleep, "node1", false), w.ChangeHost(w.Context(), host.Wake, "node1", false))
+			w.then(w.Inject(w.Context(), fault.Power{Name: "node1", Action: host.Sleep}), w.Inject(w.Context(), fault.Power{Name: "node1", Action: host.Wake}))
 		},
 		"unplug": func(w *world) {
-			w.then(w.ChangeAdapter(w.Context(), host.Unplug, "node1/mlx5_0"), w.ChangeAdapter(w.Context(), host.Plug, "node1/mlx5_0"))
+			w.then(w.Inject(w.Context(), fault.Adapter{Name: "node1/mlx5_0", Action: host.Unplug}), w.Inject(w.Context(), fault.Adapter{Name: "node1/mlx5_0", Action: host.Plug}))
 		},
 	}
 	for _, step := range []string{"port query", "group query", "join", "other join"} {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/ipoib"
 	"github.com/ibex-fabric/ibex/internal/sm"
@@ -199,12 +200,12 @@ func TestAnAdapterReturnsWithItsAddress(t *testing.T) {
 	inBubble(t, cluster.Config{}, func(w *world) {
 		w.mustTalk(subject, "node5 ib0")
 		before := w.status(subject)
-		w.then(w.ChangeAdapter(w.Context(), host.Disable, "node1/mlx5_0"))
+		w.then(w.Inject(w.Context(), fault.Adapter{Name: "node1/mlx5_0", Action: host.Disable}))
 		if list := w.host("node1").Network().Interfaces(); len(list) != 1 || list[0].Name != "ib1" {
 			w.Errorf("%+v", list)
 		}
 		w.mustTalk("node1 ib1", "node5 ib0")
-		w.then(w.ChangeAdapter(w.Context(), host.Enable, "node1/mlx5_0"))
+		w.then(w.Inject(w.Context(), fault.Adapter{Name: "node1/mlx5_0", Action: host.Enable}))
 		if !w.reaches("node5 ib0", subject, 0) || !slices.Equal(w.status(subject).Addresses, before.Addresses) {
 			w.Errorf("it was %+v, and is %+v", before, w.status(subject))
 		}

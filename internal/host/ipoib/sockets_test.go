@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/host/ipoib"
 	"github.com/ibex-fabric/ibex/internal/testutil/testenv"
@@ -71,12 +72,12 @@ func TestTCPFinishesWhenItsCableIsCut(t *testing.T) {
 func TestTCPGoesOnAfterSleepAndAfterAnAdaptersReturn(t *testing.T) {
 	for network, change := range map[string]func(*world){
 		"tcp4": func(w *world) {
-			w.then(w.ChangeHost(w.Context(), host.Sleep, "node1", false))
-			w.then(w.ChangeHost(w.Context(), host.Wake, "node1", false))
+			w.then(w.Inject(w.Context(), fault.Power{Name: "node1", Action: host.Sleep}))
+			w.then(w.Inject(w.Context(), fault.Power{Name: "node1", Action: host.Wake}))
 		},
 		"tcp6": func(w *world) {
-			w.then(w.ChangeAdapter(w.Context(), host.Disable, "node5/mlx5_0"))
-			w.then(w.ChangeAdapter(w.Context(), host.Enable, "node5/mlx5_0"))
+			w.then(w.Inject(w.Context(), fault.Adapter{Name: "node5/mlx5_0", Action: host.Disable}))
+			w.then(w.Inject(w.Context(), fault.Adapter{Name: "node5/mlx5_0", Action: host.Enable}))
 		},
 	} {
 		w := start(t, "", cluster.Config{})

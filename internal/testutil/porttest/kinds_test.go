@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/cluster/fault"
 	"github.com/ibex-fabric/ibex/internal/host"
 	"github.com/ibex-fabric/ibex/internal/testutil/porttest"
 	"github.com/ibex-fabric/ibex/internal/testutil/smtest"
@@ -28,7 +29,7 @@ func startCluster(t *testing.T) *cluster.Cluster {
 func replug(c *cluster.Cluster) func() error {
 	return func() error {
 		ctx := context.Background()
-		return errors.Join(c.ChangeAdapter(ctx, host.Unplug, adapter), c.ChangeAdapter(ctx, host.Plug, adapter), c.Wait(ctx))
+		return errors.Join(c.Inject(ctx, fault.Adapter{Name: adapter, Action: host.Unplug}), c.Inject(ctx, fault.Adapter{Name: adapter, Action: host.Plug}), c.Wait(ctx))
 	}
 }
 
