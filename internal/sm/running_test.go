@@ -95,7 +95,7 @@ func (r *running) strike(random *rand.Rand) {
 		}
 	case n.Type == ib.Switch:
 		smtest.Check(r.t, r.Inject(r.t.Context(), fault.Switch{Name: n.ID, Off: true}))
-		smtest.Check(r.t, r.Inject(r.t.Context(), fault.Switch{Name: n.ID, Off: !(on || kind == 0)}))
+		smtest.Check(r.t, r.Inject(r.t.Context(), fault.Switch{Name: n.ID, Off: !on && kind != 0}))
 	default:
 		smtest.Check(r.t, r.Inject(r.t.Context(), fault.Power{Name: n.ID, Action: host.Reboot}))
 	}

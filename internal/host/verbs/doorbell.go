@@ -43,31 +43,25 @@ func (q *QP) Doorbell() (*Turn, error) {
 
 // pull takes what the client's queue has.
 func (s *sendQueue) pull() {
-	for s.qp.init.SendQueue != nil && s.pullOne() {
-	}
+	s.pullWhile(func(queue SendQueue) bool { return queue != nil })
 }
 
 // pullRung leaves the requests whose doorbell has yet to come, as that may be made to fail.
-func (s *sendQueue) pullRung() {
-	for s.qp.init.SendQueue.IsRung() && s.pullOne() {
-	}
-}
+func (s *sendQueue) pullRung() { s.pullWhile(SendQueue.IsRung) }
 
-// pullOne reports false if there is no request, or no room. One that is wrong in itself fails in its turn.
-func (s *sendQueue) pullOne() bool {
+// pullWhile stops also when there is no request, or no room. One that is wrong in itself fails in its turn.
+func (s *sendQueue) pullWhile(wanted func(SendQueue) bool) {
 	q := s.qp
-	if s.slots() >= q.init.Cap.MaxSendWR {
-		return false
+	for wanted(q.init.SendQueue) && s.slots() < q.init.Cap.MaxSendWR {
+		r := s.newRequest()
+		r.wr.Bytes = r.inline
+		if !q.init.SendQueue.Next(&r.wr) {
+			s.free(r)
+			return
+		}
+		r.inline = r.wr.Bytes
+		r.wr.Flags |= Inline
+		r.err = r.prepare(q)
+		s.add(r)
 	}
-	r := s.newRequest()
-	r.wr.Bytes = r.inline
-	if !q.init.SendQueue.Next(&r.wr) {
-		s.free(r)
-		return false
-	}
-	r.inline = r.wr.Bytes
-	r.wr.Flags |= Inline
-	r.err = r.prepare(q)
-	s.add(r)
-	return true
 }
