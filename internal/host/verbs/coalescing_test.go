@@ -5,8 +5,10 @@ import (
 	"time"
 
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/host"
 	. "github.com/ibex-fabric/ibex/internal/host/verbs" //nolint:revive // the tests read as programs do
+	"github.com/ibex-fabric/ibex/internal/host/verbs/wc"
 )
 
 // coalescing returns queue pairs that are set up as a stream's are.
@@ -57,4 +59,33 @@ func TestALostMessageThatAskedForNoACKIsSentAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAQueueThatHasHadItsShareOfAWorkListGoesOnWithNoACK(t *testing.T) {
+	inWorldOf(t, false, cluster.Config{}, func(w *world) {
+		const share = 64
+		a, b := w.coalescing()
+		a.post(write, write, write) // so the last of its share asks for no ACK
+		for range share + 1 {
+			b.expect(1, make([]byte, 8))
+		}
+		send := func(work *fabric.Work) { ok(a.PostSend(work, &SendWR{Opcode: Send, Bytes: []byte("hello")})) }
+		posts := 0
+		var step func(*fabric.Work)
+		step = func(work *fabric.Work) {
+			if posts++; posts < share {
+				send(work)
+				work.Next(step)
+				return
+			}
+			work.Next(func(*fabric.Work) { time.Sleep(2 * time.Millisecond) }) // an earlier timer fires meanwhile
+			send(work)
+			send(work)
+		}
+		work := fabric.NewWork()
+		work.Next(step)
+		work.Run()
+		pass(time.Second)
+		b.want(make([]wc.Status, share+1)...)
+	})
 }

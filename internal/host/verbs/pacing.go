@@ -89,7 +89,7 @@ func (q *QP) onCarried(w *fabric.Work) {
 	}
 }
 
-// mayBegin reports false if w has had its share. Then, once all is acknowledged, the timer's goroutine takes over.
+// mayBegin reports false if w has had its share. Then, once no ACK is to come, the timer's goroutine takes over.
 func (s *sendQueue) mayBegin(w *fabric.Work) bool {
 	if s.carrier != w.Ticket() {
 		s.carrier, s.carried = w.Ticket(), 0
@@ -98,7 +98,7 @@ func (s *sendQueue) mayBegin(w *fabric.Work) bool {
 		s.carried++
 		return true
 	}
-	if s.begun == s.acknowledged {
+	if s.begun == s.acknowledged || s.qp.init.CoalesceACKs {
 		s.qp.wakeAtLocked(w.Now(), w.Now())
 	}
 	return false
