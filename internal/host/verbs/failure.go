@@ -9,6 +9,7 @@ func (q *QP) failLocked(cause error) {
 	}
 	q.notePSNsLocked()
 	q.attr.State = Error
+	q.pullsLater.Store(false) // the flush pulls
 	q.failure.Store(new(cause))
 	q.transport, q.rc = nil, nil
 	q.news = true
@@ -57,7 +58,6 @@ func (s *sendQueue) flush() {
 	s.fetched.release()
 	s.staged.release()
 	s.draining = false
-	s.qp.pullsLater.Store(false)
 	s.pull()
 	s.retire()
 	for s.requests.Len() > 0 {

@@ -48,11 +48,11 @@ func (q *QP) Fail() (failed bool) {
 	return failed
 }
 
-// HoldSendQueue calls f while nothing else uses the client's [SendQueue], and that has no request whose doorbell has returned.
+// HoldSendQueue calls f while nothing else uses the client's [SendQueue]. It first takes the requests whose doorbell was skipped.
 func (q *QP) HoldSendQueue(f func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.pullsLater.Load() {
+	if !q.released {
 		q.sendQueue.pullRung()
 	}
 	f()

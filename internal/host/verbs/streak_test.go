@@ -9,6 +9,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/host"
 	. "github.com/ibex-fabric/ibex/internal/host/verbs" //nolint:revive // the tests read as programs do
 	"github.com/ibex-fabric/ibex/internal/host/verbs/wc"
+	"github.com/ibex-fabric/ibex/mad"
 )
 
 const copyTime = 100 * time.Microsecond
@@ -168,5 +169,18 @@ func TestALongMessageIsFetchedWhileItIsStored(t *testing.T) {
 		if s.a.want(0); !bytes.Equal(s.local, s.remote) {
 			w.Error("the bytes differ")
 		}
+	})
+}
+
+func TestARemovalEndsAStreakAtOnce(t *testing.T) {
+	withMemory(t, func(w *world) {
+		s := newStreamer(w, sliceCount*slice)
+		for i := range 40 {
+			s.write(i, slice)
+		}
+		defer s.a.space.stall()()
+		pass(time.Millisecond)
+		w.do("node1", host.Unplug)
+		w.is("a post", s.post(s.a, write), mad.ErrRemoved)
 	})
 }
