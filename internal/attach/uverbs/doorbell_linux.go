@@ -1,6 +1,9 @@
 package uverbs
 
-import "github.com/ibex-fabric/ibex/internal/attach/seccomp"
+import (
+	"github.com/ibex-fabric/ibex/internal/attach/seccomp"
+	"github.com/ibex-fabric/ibex/internal/host/verbs"
+)
 
 // Two commands come with every message, and so have a path of their own. It is
 // shorter, and lets the threads of one context run at once.
@@ -68,12 +71,21 @@ func (f *file) postSend(c caller, q *queuePair) error {
 	case f.checker != nil:
 		return ringChecked(c, q)
 	}
-	q.sends.noteDoorbell()
-	turn, err := q.Doorbell()
+	turn, err := q.ring()
 	if turn != nil {
 		c.Then(turn)
 	}
 	return err
+}
+
+// ring never skips the doorbell of a post that the provider has refused, which may need a record.
+func (q *queuePair) ring() (*verbs.Turn, error) {
+	if q.sends.noteDoorbell() {
+		if turn, skipped := q.SkipDoorbell(); skipped {
+			return turn, nil
+		}
+	}
+	return q.Doorbell()
 }
 
 func (f *file) reqNotify(cq *completionQueue, solicitedOnly bool) error {

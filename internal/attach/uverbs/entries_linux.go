@@ -102,11 +102,12 @@ type sendRing struct {
 	rung    atomic.Uint32 // the program's index at its latest doorbell
 }
 
-// noteDoorbell comes before the queue pair's.
-func (r *sendRing) noteDoorbell() {
+// noteDoorbell comes before the queue pair's. It reports false if the program has added nothing since the last.
+func (r *sendRing) noteDoorbell() bool {
 	r.ringing.Lock()
 	defer r.ringing.Unlock()
-	r.rung.Store(r.index(ringProducer).Load())
+	index := r.index(ringProducer).Load()
+	return r.rung.Swap(index) != index
 }
 
 func (r *sendRing) IsRung() bool {

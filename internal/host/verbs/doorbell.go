@@ -5,9 +5,6 @@ import "github.com/ibex-fabric/ibex/internal/fabric/packet"
 // Doorbell takes the requests that are in the client's [SendQueue], and sends what needs no copy from a Memory.
 // The rest is the turn, which is nil if the poster need not wait. Before RTS it fails, and the requests are dropped.
 func (q *QP) Doorbell() (*Turn, error) {
-	if q.pullsLater.Load() {
-		return q.skipDoorbell(), nil
-	}
 	t := new(Turn)
 	t.init(q.context.spareCPU())
 	w := t.newWork()
@@ -19,9 +16,12 @@ func (q *QP) Doorbell() (*Turn, error) {
 			return q.notReadyToSendLocked()
 		}
 		waited := s.slots() == 0 && q.init.SendCQ.isEmpty()
+		bringsNothing := q.pullsLater.Load() || s.slots() == q.init.Cap.MaxSendWR
 		s.pull()
 		s.countPost(waited)
-		q.reportIfCloggedLocked()
+		if bringsNothing {
+			q.reportIfCloggedLocked()
+		}
 		if q.service == packet.ServiceUD {
 			t.others = s.flight().Held()
 		}

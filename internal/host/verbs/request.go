@@ -88,6 +88,7 @@ func (r *request) isRdAtomic() bool {
 // prepare works out what is to be sent. Its keys are checked only when it begins.
 func (r *request) prepare(q *QP) error {
 	wr, size := &r.wr, &q.init.Cap
+	r.Unsignaled = wr.Flags&Signaled == 0 && !q.init.SigAll
 	length := uint64(0)
 	for _, sge := range wr.SGEs {
 		length += uint64(sge.Length)
@@ -117,7 +118,6 @@ func (r *request) prepare(q *QP) error {
 		return wc.LocLenErr.Errorf("an atomic needs %d bytes of local memory, not %d", atomicSize, length)
 	}
 	r.Length = int(length)
-	r.Unsignaled = wr.Flags&Signaled == 0 && !q.init.SigAll
 	r.setHeader()
 	if q.service == packet.ServiceUD {
 		return r.setDestination(q)

@@ -36,6 +36,16 @@ type sendQueue struct {
 
 func (s *sendQueue) slots() int { return s.requests.Len() + s.unsignaled }
 
+// hasSignaled reports whether any request will have a completion, even if it succeeds.
+func (s *sendQueue) hasSignaled() bool {
+	for i := range s.requests.Len() {
+		if !(*s.requests.At(i)).Unsignaled {
+			return true
+		}
+	}
+	return false
+}
+
 func (s *sendQueue) add(r *request) {
 	s.serial++
 	r.serial = s.serial
@@ -127,7 +137,7 @@ func (s *sendQueue) completeOldest(cause error) {
 	if cause != nil && r.posted != nil {
 		q.context.check.end(r.posted) // the memory of work that has failed is the client's again
 	}
-	if cause != nil || r.wr.Flags&Signaled != 0 || q.init.SigAll {
+	if cause != nil || !r.Unsignaled {
 		s.signal(r, cause)
 	} else if r.posted != nil && q.delaysLocked() {
 		q.delayLocked(&delayed{posted: r.posted})

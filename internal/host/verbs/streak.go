@@ -7,7 +7,7 @@ const (
 	minStreakLength = 1 << 10
 	// minBacklog is how many requests must have yet to begin for later ones to be left in the client's queue.
 	minBacklog = 8
-	// maxSkipped is how many may be left there before their poster is made to wait.
+	// maxSkipped is how many doorbells may be skipped before their poster is made to wait.
 	maxSkipped = 48
 )
 
@@ -64,15 +64,20 @@ func (s *sendQueue) refill() {
 	}
 }
 
-// skipDoorbell returns nil, or for a poster that is far ahead a turn that lasts until the next
-// refill. The poster would otherwise poll, on a processor that the worker or the peer may need.
-func (q *QP) skipDoorbell() *Turn {
-	if q.skipped.Add(1)%maxSkipped != 0 {
-		return nil
+// SkipDoorbell reports whether a doorbell that brings new requests need not be rung. The turn is nil, or for a poster that is
+// far ahead one that lasts until the next refill. It would otherwise poll, on a processor that the worker or the peer may need.
+func (q *QP) SkipDoorbell() (t *Turn, skipped bool) {
+	skipped = q.pullsLater.Load()
+	if skipped && q.skipped.Add(1)%maxSkipped == 0 {
+		t = q.context.engine.holdPoster()
 	}
+	return t, skipped
+}
+
+// holdPoster returns nil if there is no worker to wait for.
+func (e *engine) holdPoster() *Turn {
 	t := &Turn{onlyWaits: true}
 	t.init(nil)
-	e := q.context.engine
 	e.releasePoster()
 	if !e.poster.CompareAndSwap(nil, t) || !e.hasWorker() {
 		return nil

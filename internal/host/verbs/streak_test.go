@@ -184,3 +184,21 @@ func TestARemovalEndsAStreakAtOnce(t *testing.T) {
 		w.is("a post", s.post(s.a, write), mad.ErrRemoved)
 	})
 }
+
+func TestAQueueThatAStreakHasCloggedIsExplained(t *testing.T) {
+	withMemory(t, func(w *world) {
+		r := new(ring)
+		a, b := connect(w.open("node1").create(RC, r.use, onlyIfAsked), w.open("node2").create(RC), largeMTU)
+		wr := at(b.list(make([]byte, slice))[0], SendWR{Opcode: RDMAWrite, SGEs: a.list(make([]byte, slice))})
+		a.space.setBefore(func() { time.Sleep(copyTime) })
+		for range 256 {
+			ok(r.post(a, wr))
+		}
+		before := must(w.cluster.Why(""))
+		ok(r.post(a)) // the provider refuses the next, and rings
+		if after := must(w.cluster.Why("")); len(before) != 0 || len(after) != 1 {
+			w.Errorf("the records are %+v, and then %+v", before, after)
+		}
+		pass(time.Second)
+	})
+}

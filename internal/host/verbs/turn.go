@@ -14,14 +14,16 @@ const turnBytes = 16 << 20
 // A Turn is the copies that a doorbell has caused, in the poster's memory and in its peers'. Doing
 // them on the doorbell's goroutine saves waking another, for which busy pollers leave no processor.
 // Whoever gets one must call Run or Stop. Any memory may block, so whoever calls Run must
-// also see that Stop is called if that takes long.
+// also see that Stop is called if that takes long. A [worker] has a turn too, which no poster waits for.
 type Turn struct {
 	flight *fabric.Flight // the poster's, or nil if it is not to be waited for
 	// others is how much of that is held for other destinations than those of this doorbell.
 	others int
 	spare  *spareCPU // the poster's
-	// onlyWaits is for [QP.skipDoorbell], and leavesEarly for [engine.enlist].
-	onlyWaits, leavesEarly bool
+	// onlyWaits says that it has no jobs, and lasts until Stop.
+	onlyWaits bool
+	// leavesEarly says that it does not wait for a last chunk that another turn does.
+	leavesEarly bool
 
 	// shares says that it alternates with another turn at the chunks of a long message.
 	shares  atomic.Bool

@@ -85,7 +85,7 @@ func (q *QP) reportCompletionLocked(c *wc.Completion) {
 
 // reportIfCloggedLocked records a post that the provider has refused by itself. It rings the doorbell even then.
 func (q *QP) reportIfCloggedLocked() {
-	if slots := q.init.Cap.MaxSendWR; slots > 0 && q.sendQueue.unsignaled == slots {
+	if slots := q.init.Cap.MaxSendWR; slots > 0 && q.sendQueue.slots() == slots && !q.sendQueue.hasSignaled() {
 		q.reportLocked(why.Verb, "ibv_post_send: ENOMEM",
 			fmt.Errorf("all %d slots of the send queue are kept by unsignaled requests, which only a later signaled one frees", slots))
 	}

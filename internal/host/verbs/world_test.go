@@ -456,7 +456,15 @@ const posterWait = 5 * time.Millisecond
 
 func (r *ring) post(e *end, requests ...SendWR) error {
 	r.with(func() { r.sends = append(r.sends, requests...) })
-	turn, err := e.Doorbell()
+	var turn *Turn
+	var skipped bool
+	var err error
+	if len(requests) > 0 {
+		turn, skipped = e.SkipDoorbell()
+	}
+	if !skipped {
+		turn, err = e.Doorbell()
+	}
 	if turn == nil {
 		return err
 	}

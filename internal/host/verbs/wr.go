@@ -101,7 +101,7 @@ type SendQueue interface {
 	// zero, but its empty slices have room to append to. What they get is the caller's.
 	// A request that makes no sense should be given with an unknown Opcode.
 	Next(wr *SendWR) bool
-	// IsRung reports whether the request that Next would give was there when Doorbell was last called.
+	// IsRung reports whether the request that Next would give was there at the latest doorbell, even one that was skipped.
 	IsRung() bool
 	// Release frees the n oldest slots, before the completion that covers them is pushed.
 	Release(n int)
