@@ -110,6 +110,9 @@ func (t *Turn) Run() {
 			bytes += j.size()
 			e.run(j, t)
 		}
+		if t.flight != nil && t.flight.Held() <= t.others {
+			return // what remains is other posters'
+		}
 	}
 }
 
