@@ -11,7 +11,7 @@ import (
 const (
 	// maxHeadStart is the most operations that each client does before a change.
 	maxHeadStart = 8
-	// restTime is how long it waits between them during a pause.
+	// restTime is how long a client waits between operations during a pause.
 	restTime = 20 * time.Millisecond
 )
 
@@ -92,7 +92,7 @@ func (l *load) run(change func(*load) error) error {
 }
 
 // yield follows each operation. A response may always be waiting, and others must have their turn.
-// While a state lasts for a program to see it, they leave that the processors.
+// During a pause, clients rest so that the program gets the processors.
 func (l *load) yield() {
 	pause := l.rig.pauseEnd.Load()
 	if pause == nil {

@@ -27,8 +27,8 @@ type Transport interface {
 	PSNs() (send, receive uint32)
 }
 
-// Burst is how many packets a queue pair adds to a work list at once. It bounds
-// the list and what a loss wastes, and is small enough to stay in a cache.
+// Burst is how many packets a queue pair adds to a work list at once, unless they are one bundle on a clear
+// path. It keeps the list small enough for a cache, and bounds what each further loss wastes.
 const Burst = 32
 
 // MaxPayload is the most bytes that go as one bundle. A queue pair fetches and stores as many at a time.
