@@ -157,7 +157,7 @@ func BenchmarkMakeUnderTheFilter(b *testing.B) {
 const besideSoftRoCE = `cd /tmp; export PORT=18515
 	ip link add d0 type dummy; ip link set d0 up; ip address add 192.0.2.1/24 dev d0; ip link set d0 mtu 9000
 	rdma link add rxe0 type rxe netdev d0
-	for test in "ib_write_bw -s 65536 -n 200" "ib_read_lat -n 200"; do
+	for test in "ib_write_bw -s 65536 -n 200" "ib_write_bw -s 65536 -n 5000" "ib_read_lat -n 200"; do
 		$test -F -x 1 >log &
 		until listening; do kill -0 $!; sleep 0.1; done
 		echo Soft-RoCE $test; timeout 60 $test -F -x 1 127.0.0.1; wait
@@ -181,8 +181,8 @@ func TestBesideSoftRoCE(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%v: %s", err, output)
 		}
-		for _, part := range regexp.MustCompile(`(?m)^(Soft-RoCE|ibex) (ib_\w+)(?s:.*?)^ \d+ .*$`).FindAllStringSubmatch(string(output), -1) {
-			if strings.HasSuffix(part[2], "_bw") {
+		for _, part := range regexp.MustCompile(`(?m)^(Soft-RoCE|ibex) (ib_.*)(?s:.*?)^ \d+ .*$`).FindAllStringSubmatch(string(output), -1) {
+			if strings.Contains(part[2], "_bw") {
 				t.Log(part[1], part[2], number(t, part[0], perftestBandwidth), "MiB/s")
 			} else {
 				t.Log(part[1], part[2], number(t, part[0], perftestLatency), "µs")
