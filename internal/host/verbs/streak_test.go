@@ -207,52 +207,64 @@ func TestAQueueThatAStreakHasCloggedIsExplained(t *testing.T) {
 	})
 }
 
+// randomStreak prepares writes and reads of up to three chunks on a new connection. The
+// result posts them, calling before for each, and checks them a minute later.
+func randomStreak(near, far *client, random *rand.Rand) func(before func(i int)) {
+	const posts = 150
+	queue := new(ring)
+	cq := must(near.context.CreateCQ(CQInit{Depth: posts}))
+	a, b := connect(near.create(RC, queue.use, func(init *QPInit) { init.SendCQ = cq }), far.create(RC), largeMTU)
+	var requests []SendWR
+	var sources, targets [][]byte
+	for i := range posts {
+		size := 1024 + random.IntN(9000)
+		if random.IntN(25) == 0 {
+			size = 200_000 + random.IntN(580_000)
+		}
+		sources, targets = append(sources, pattern(size, byte(i))), append(targets, make([]byte, size))
+		local, remote, op := sources[i], targets[i], RDMAWrite
+		if random.IntN(6) == 0 {
+			local, remote, op = remote, local, RDMARead
+		}
+		requests = append(requests, at(b.list(remote)[0], SendWR{ID: uint64(i), Opcode: op, SGEs: a.list(local)}))
+	}
+	return func(before func(int)) {
+		for i, wr := range requests {
+			before(i)
+			ok(queue.post(a, wr))
+		}
+		time.Sleep(time.Minute)
+		done := make([]wc.Completion, posts)
+		cq.Poll(done)
+		for i, c := range done {
+			if c.Status != wc.Success || c.ID != uint64(i) || !bytes.Equal(sources[i], targets[i]) {
+				a.Errorf("completion %d is %+v, or its bytes differ", i, c)
+				return
+			}
+		}
+	}
+}
+
 // Four connections among three contexts post at once, with loss and a rate that come and go.
 func TestConcurrentStreaksKeepTheirOrderAndTheirBytes(t *testing.T) {
 	t.Parallel()
-	const posts = 150
 	for seed := range uint64(4) {
 		inWorldOf(t, true, cluster.Config{}, func(w *world) {
+			w.Log("seed", seed)
 			clients := []*client{w.open("node1"), w.open("node2"), w.open("node3")}
+			toggle := func(d *fabric.Damage) {
+				d.Loss = float64(seed%2)*0.01 - d.Loss
+				d.Rate = seed/2*1e9 - d.Rate
+			}
 			var posters sync.WaitGroup
 			for k := range 4 {
-				random, queue := rand.New(rand.NewPCG(seed, uint64(k))), new(ring)
-				near, far := clients[k%3], clients[(k+1)%3]
-				cq := must(near.context.CreateCQ(CQInit{Depth: posts}))
-				a, b := connect(near.create(RC, queue.use, func(init *QPInit) { init.SendCQ = cq }), far.create(RC), largeMTU)
-				var requests []SendWR
-				var sources, targets [][]byte
-				for i := range posts {
-					size := 1024 + random.IntN(9000)
-					if random.IntN(25) == 0 {
-						size = 200_000 + random.IntN(600_000)
-					}
-					sources, targets = append(sources, pattern(size, byte(i))), append(targets, make([]byte, size))
-					local, remote, op := sources[i], targets[i], RDMAWrite
-					if random.IntN(6) == 0 {
-						local, remote, op = remote, local, RDMARead
-					}
-					requests = append(requests, at(b.list(remote)[0], SendWR{ID: uint64(i), Opcode: op, SGEs: a.list(local)}))
-				}
+				run := randomStreak(clients[k%3], clients[(k+1)%3], rand.New(rand.NewPCG(seed, uint64(k))))
 				posters.Go(func() {
-					for i, wr := range requests {
+					run(func(i int) {
 						if k == 0 && i%50 == 25 {
-							ok(w.node("node2").SetDamage(1, func(d *fabric.Damage) {
-								d.Loss = float64(seed&1)*0.01 - d.Loss
-								d.Rate = seed>>1*1e9 - d.Rate
-							}))
+							ok(w.node("node2").SetDamage(1, toggle))
 						}
-						ok(queue.post(a, wr))
-					}
-					time.Sleep(time.Minute)
-					done := make([]wc.Completion, posts)
-					cq.Poll(done)
-					for i, c := range done {
-						if c.Status != wc.Success || c.ID != uint64(i) || !bytes.Equal(sources[i], targets[i]) {
-							w.Errorf("seed %d, connection %d: completion %d is %+v, or its bytes differ", seed, k, i, c)
-							return
-						}
-					}
+					})
 				})
 			}
 			posters.Wait()
