@@ -99,6 +99,7 @@ static struct end meet_writer(void)
 	struct rdma_cm_id *id = await_cm(RDMA_CM_EVENT_CONNECT_REQUEST);
 	e = end_without_qp(id->verbs, FIXED);
 	accept_id(id, &e);
+	await_cm(RDMA_CM_EVENT_ESTABLISHED); /* if it ends before that, its peer hears REJECTED, as on Linux */
 	swap_addresses(&e, 0);
 	while (cm_churn) {
 		destroy_id(await_cm(RDMA_CM_EVENT_DISCONNECTED));
