@@ -15,10 +15,10 @@ func (q *QP) Doorbell() (*Turn, error) {
 			s.reset()
 			return q.notReadyToSendLocked()
 		}
-		waited := s.slots() == 0 && q.init.SendCQ.isEmpty()
+		wasEmpty := s.slots() == 0
 		bringsNothing := q.pullsLater.Load() || s.slots() == q.init.Cap.MaxSendWR
 		s.pull()
-		s.countPost(waited)
+		s.countPost(wasEmpty)
 		if bringsNothing {
 			q.reportIfCloggedLocked()
 		}

@@ -20,17 +20,17 @@ type streak struct {
 	isLong bool
 }
 
-// countPost follows the pull.
-func (s *sendQueue) countPost(waited bool) {
+// countPost follows the pull. wasEmpty says that the queue was before it.
+func (s *sendQueue) countPost(wasEmpty bool) {
 	q := s.qp
-	if waited || q.rc == nil || q.context.check != nil || s.requests.Len() == 0 {
+	if q.rc == nil || q.context.check != nil || s.requests.Len() == 0 {
 		s.streak.posts = 0
 		return
 	}
 	r := *s.requests.At(s.requests.Len() - 1)
 	s.streak.isLong = r.Length > maxChunk
 	// A long read is fetched by the peer's engine, where its doorbell cannot be enlisted.
-	if r.Length < minStreakLength || s.streak.isLong && r.isRdAtomic() {
+	if r.Length < minStreakLength || s.streak.isLong && r.isRdAtomic() || wasEmpty && q.init.SendCQ.isEmpty() {
 		s.streak.posts = 0
 		return
 	}
