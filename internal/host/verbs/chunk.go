@@ -12,7 +12,7 @@ import (
 // chunks of many packets. A chunk still fits a processor's cache.
 const (
 	minChunkBits = 8
-	maxChunkBits = 18 // of maxChunk
+	maxChunkBits = transport.MaxPayloadBits
 	maxChunk     = transport.MaxPayload
 )
 

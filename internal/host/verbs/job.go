@@ -7,7 +7,7 @@ import (
 	"github.com/ibex-fabric/ibex/internal/fabric"
 )
 
-// A job is one use of a context's Memory by a queue pair. Each kind of task embeds one.
+// A job is one use of a context's Memory by a queue pair. Each task but a marker embeds one.
 type job struct {
 	task task
 	// inbound says that it serves the receiver, not the send queue.

@@ -53,8 +53,8 @@ func (t *Transport) Expects(h *packet.Header) bool {
 
 // bundleSize returns the most packets that go together. It is a power of two. Where they may have to
 // be built and carried one by one, and be lost, they are few.
-func (t *Transport) bundleSize(w *fabric.Work) int {
-	if w.Flight().IsClear() {
+func (t *Transport) bundleSize(flight *fabric.Flight) int {
+	if flight.IsClear() {
 		return min(packet.MaxBundle, transport.MaxPayload/t.Params.MTU)
 	}
 	return transport.Burst
@@ -63,7 +63,7 @@ func (t *Transport) bundleSize(w *fabric.Work) int {
 // bundled returns how many packets go together, when so many of a message have been sent and so many may
 // be. A bundle ends at a multiple of its size, as do the chunks in which a message is fetched and stored.
 func (t *Transport) bundled(w *fabric.Work, sent, allowed int) int {
-	size := t.bundleSize(w)
+	size := t.bundleSize(w.Flight())
 	return min(allowed, size-sent%size)
 }
 

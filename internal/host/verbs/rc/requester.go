@@ -54,7 +54,7 @@ type requester struct {
 func (t *Transport) Send(w *fabric.Work) {
 	o := &t.out
 	for budget := transport.Burst; budget > 0 && !o.rnrWait; budget -= t.header.Packets() {
-		room := t.roomInWindow(w)
+		room := t.roomInWindow()
 		if room <= 0 {
 			return
 		}
@@ -82,7 +82,7 @@ func (t *Transport) Send(w *fabric.Work) {
 }
 
 // roomInWindow keeps the window narrow for a peer that does not answer, or its tries would take too long.
-func (t *Transport) roomInWindow(w *fabric.Work) int {
+func (t *Transport) roomInWindow() int {
 	o, flight := &t.out, t.QP.Flight()
 	waiting := int(o.next - o.acked)
 	switch {
@@ -90,7 +90,7 @@ func (t *Transport) roomInWindow(w *fabric.Work) int {
 	case waiting >= window && flight.Parked() > 0:
 		return wideWindow - waiting
 	case flight.IsClear():
-		return clearWindow*t.bundleSize(w) - waiting
+		return clearWindow*t.bundleSize(flight) - waiting
 	}
 	return window - waiting
 }

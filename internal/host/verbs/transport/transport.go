@@ -32,7 +32,10 @@ type Transport interface {
 const Burst = 32
 
 // MaxPayload is the most bytes that go as one bundle. A queue pair fetches and stores as many at a time.
-const MaxPayload = 256 << 10
+const MaxPayload = 1 << MaxPayloadBits
+
+// MaxPayloadBits makes that 256 KiB.
+const MaxPayloadBits = 18
 
 // A Config is what a transport is made with.
 type Config struct {
