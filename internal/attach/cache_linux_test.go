@@ -1,12 +1,15 @@
 package attach_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -191,4 +194,85 @@ func TestMADFilesPassForCharacterDevices(t *testing.T) {
 		equal(t, output, "umad1 character special file e7:1\nissm0 character special file e7:40\n./issm0\n./umad0\n./uverbs0\n"+
 			"MAJOR=231\nMINOR=65\nDEVNAME=infiniband/issm1\n")
 	})
+}
+
+// churn tells of changes to node1, none of which alters a file, until stop.
+func (w *world) churn() (stop func()) {
+	port, _ := w.host("node1").Port("mlx5_0", 1)
+	at, _ := w.cluster.Fabric().PortAt(port.Info.LID)
+	node := w.cluster.Fabric().Node(at.Node)
+	ctx, cancel := context.WithCancel(w.ctx)
+	var churning sync.WaitGroup
+	churning.Go(func() {
+		for ctx.Err() == nil {
+			node.ChangeModel(func(*fabric.Model) {})
+		}
+	})
+	return func() {
+		cancel()
+		churning.Wait()
+	}
+}
+
+func TestACommandStartsWhileItsHostChanges(t *testing.T) {
+	eachUser(t, func(t *testing.T, prefix []string, _ int) {
+		w := newWorld(t, "")
+		defer w.churn()()
+		for range 10 {
+			w.exec("node1", prefix, "true").start().finish(0)
+		}
+	})
+}
+
+// insideChurn is inside, on a host that keeps telling of changes.
+func insideChurn(t *testing.T) bool {
+	if !isInside {
+		w := newWorld(t, "")
+		defer w.churn()()
+		w.runInside(nil)
+	}
+	return isInside
+}
+
+func TestAListingIsCurrentWhileItsHostChanges(t *testing.T) {
+	if !insideChurn(t) {
+		return
+	}
+	held, err := os.Open("/sys/class/infiniband")
+	must(t, err)
+	defer held.Close()
+	isListed := func() bool {
+		_, err := held.Seek(0, io.SeekStart)
+		must(t, err)
+		names, err := held.Readdirnames(-1)
+		must(t, err)
+		return slices.Contains(names, "mlx5_0")
+	}
+	for range 10 {
+		equal(t, isListed(), true)
+		ask(t, "unplug")
+		equal(t, isListed(), false)
+		ask(t, "plug")
+	}
+}
+
+func TestAFileIsCurrentWhileItsHostChanges(t *testing.T) {
+	if !insideChurn(t) {
+		return
+	}
+	const path = "/sys/class/infiniband/mlx5_0/ports/1/pkeys/1"
+	held, err := os.Open(path)
+	must(t, err)
+	defer held.Close()
+	f := open(t, 0).register(agent{class: 0x81, version: 1})
+	text := make([]byte, 7)
+	for pkey := ib.PKey(0x8001); pkey < 0x8200; pkey++ {
+		setPKey(f, pkey)
+		if pkey%3 == 0 {
+			equal(t, sysfs(t, "mlx5_0/ports/1/pkeys/1"), pkey.String())
+		}
+		_, err := held.ReadAt(text, 0)
+		must(t, err)
+		equal(t, string(text), pkey.String()+"\n")
+	}
 }

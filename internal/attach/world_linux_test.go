@@ -272,8 +272,10 @@ func insideAsEach(t *testing.T) bool {
 	return isInside
 }
 
-func runInside(t *testing.T, prefix []string) string {
-	w := newWorld(t, "")
+func runInside(t *testing.T, prefix []string) string { return newWorld(t, "").runInside(prefix) }
+
+func (w *world) runInside(prefix []string) string {
+	t := w.t
 	h := w.host("node1")
 	control, far, err := socketPair()
 	must(t, err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -42,9 +41,7 @@ type Source struct {
 type cache struct {
 	*server
 	source Source
-
-	trustMu sync.Mutex
-	trusted map[uint64]struct{} // the inodes whose attributes the kernel may be keeping
+	trust  trust
 }
 
 // ServeCached is [Serve] for a tree of short text files, like sysfs. Its mount must have
@@ -55,27 +52,18 @@ func ServeCached(ctx context.Context, device int, root Node, owner Owner, source
 }
 
 func newCache(s *server, source Source) *cache {
-	c := &cache{server: s, source: source, trusted: map[uint64]struct{}{}}
+	c := &cache{server: s, source: source, trust: trust{inodes: map[uint64]struct{}{}}}
+	s.inodes.byID[rootID].untold = repeats // the kernel has made it up, with no permissions
 	s.answerFiles = c.answer
 	s.features = initAutoInvalidate | initBigWrites | initMaxPages | initCacheSymlinks
 	return c
 }
 
 func (c *cache) expire() {
-	c.trustMu.Lock()
-	defer c.trustMu.Unlock()
 	const noPages = ^uint64(0)
-	for id := range c.trusted {
+	c.trust.revoke(func(id uint64) {
 		c.send(append64(make([]byte, outHeaderSize), id, noPages, 0), 0, notifyInvalidateInode)
-	}
-	clear(c.trusted)
-}
-
-// trust comes before a node is looked at. The kernel then drops a reply that a change overtakes.
-func (c *cache) trust(id uint64) {
-	c.trustMu.Lock()
-	defer c.trustMu.Unlock()
-	c.trusted[id] = struct{}{}
+	})
 }
 
 func (c *cache) answer(call *Call, r *request, out []byte) ([]byte, error) {
@@ -103,12 +91,15 @@ func (c *cache) answer(call *Call, r *request, out []byte) ([]byte, error) {
 		if n.List == nil {
 			return nil, unix.ENOTDIR
 		}
+		if r.offset == 0 {
+			n.isOutdated = false
+		}
 		return n.listing.read(n.List, r, out), nil
 	case opRead:
 		rest := n.text[min(r.offset, uint64(len(n.text))):]
 		return append(out, rest[:min(len(rest), int(r.size))]...), nil
 	case opWrite:
-		n.changes++ // the kernel has put the data in its page
+		n.touch() // the kernel has put the data in its page
 		if n.Store == nil {
 			return nil, unix.EACCES
 		}
@@ -149,34 +140,49 @@ func (c *cache) lookup(r *request, dir *inode, out []byte) ([]byte, error) {
 
 // check brings an inode up to date, and returns for how long its attributes hold.
 func (c *cache) check(call *Call, r *request, n *inode) (lifetime time.Duration, err error) {
-	if !n.Live {
-		lifetime = forever
-		c.trust(r.node)
+	isTrusted, changes := c.trust.state(r.node)
+	isWatched := !n.Live && (n.Lags == nil || !n.Lags())
+	if isTrusted && isWatched {
+		return forever, nil
 	}
-	if n.Lags != nil && n.Lags() {
-		lifetime = 0
-	}
+	isCurrent := true
 	if n.Text == nil {
-		return lifetime, c.checkName(n)
+		err = c.checkName(n)
+	} else {
+		isCurrent, err = c.checkText(call, r, n)
 	}
+	switch {
+	case err != nil:
+		return 0, err
+	case n.untold > 0:
+		n.untold--
+		return 0, nil
+	case isCurrent && isWatched && c.trust.grant(r.node, changes):
+		return forever, nil
+	}
+	return 0, nil
+}
+
+// checkText is check for a file.
+func (c *cache) checkText(call *Call, r *request, n *inode) (isCurrent bool, err error) {
 	isRead := r.flags&getattrOfOpenFile != 0
 	if n.Live && !isRead {
-		return 0, nil
+		return false, nil
 	}
 	text, err := n.Text()
 	switch {
 	case err != nil && isRead:
-		return 0, err
+		return false, err
 	case err != nil:
-		return 0, unix.ENOENT
+		return false, unix.ENOENT
 	case text == n.text:
-		return lifetime, nil
+		return true, nil
 	case isRead && c.source.Continues(call.Thread):
-		return 0, nil
+		return false, nil
 	}
 	n.text = text
-	n.changes++
-	return lifetime, nil
+	n.touch()
+	return true, nil
 }
 
 // checkName is check for a directory or a link.
@@ -190,9 +196,19 @@ func (c *cache) checkName(n *inode) error {
 			return unix.ESTALE // the kernel walks the path again, and looks each name up
 		}
 	}
+	if n.listing == nil || n.isOutdated {
+		return nil
+	}
 	sameName := func(a, b Node) bool { return a.Name == b.Name }
-	if n.listing != nil && (n.Live || !slices.EqualFunc(n.listing.children(), n.List(), sameName)) {
-		n.changes++
+	if n.Live || !slices.EqualFunc(n.listing.children(), n.List(), sameName) {
+		n.isOutdated = true
+		n.touch()
 	}
 	return nil
+}
+
+// touch moves the time of modification, on which the kernel drops its page or its listing.
+func (n *inode) touch() {
+	n.changes++
+	n.untold = repeats
 }

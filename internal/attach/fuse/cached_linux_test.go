@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"testing"
+	"time"
 )
 
 // newCachedRig has the file "note", whose text is at text, as node 2.
@@ -59,4 +60,14 @@ func FuzzCachedRequest(f *testing.F) {
 			t.Errorf("operation %d with room for %d got %d bytes", req.op, req.size, len(out))
 		}
 	})
+}
+
+func TestTheKernelKeepsOnlyAttributesThatItHasHad(t *testing.T) {
+	r := newCachedRig(t, new(""), new(false))
+	for i, want := range []time.Duration{0, 0, forever, forever} {
+		reply := r.must(packet(opGetattr, rootID, append32(nil, 0, 0, 0, 0)))
+		if got := time.Duration(native.Uint64(reply)) * time.Second; got != want {
+			t.Errorf("reply %d holds for %v, want %v", i, got, want)
+		}
+	}
 }

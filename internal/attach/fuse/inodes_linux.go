@@ -22,10 +22,12 @@ type inode struct {
 	number uint64
 
 	// These are for a cache.
-	text    string
-	listing listing
-	changes uint32
-	numbers map[string]uint64 // of a directory's files
+	text       string
+	listing    listing
+	isOutdated bool // the listing is, and the time of modification says so
+	changes    uint32
+	untold     int               // how many more replies must give the attributes, of repeats
+	numbers    map[string]uint64 // of a directory's files
 }
 
 // asDevice is set in the id under which the kernel knows a file as a character device.
