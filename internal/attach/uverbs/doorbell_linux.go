@@ -2,7 +2,6 @@ package uverbs
 
 import (
 	"github.com/ibex-fabric/ibex/internal/attach/seccomp"
-	"github.com/ibex-fabric/ibex/internal/host/verbs"
 )
 
 // Two commands come with every message, and so have a path of their own. It is
@@ -71,21 +70,25 @@ func (f *file) postSend(c caller, q *queuePair) error {
 	case f.checker != nil:
 		return ringChecked(c, q)
 	}
-	turn, err := q.ring()
+	return q.ring(c)
+}
+
+// ring never skips the doorbell of a post that the provider has refused, which may need a record.
+func (q *queuePair) ring(c caller) error {
+	if q.sends.noteDoorbell() {
+		pause, skipped := q.SkipDoorbell()
+		if pause != nil {
+			c.Then(pause)
+		}
+		if skipped {
+			return nil
+		}
+	}
+	turn, err := q.Doorbell()
 	if turn != nil {
 		c.Then(turn)
 	}
 	return err
-}
-
-// ring never skips the doorbell of a post that the provider has refused, which may need a record.
-func (q *queuePair) ring() (*verbs.Turn, error) {
-	if q.sends.noteDoorbell() {
-		if turn, skipped := q.SkipDoorbell(); skipped {
-			return turn, nil
-		}
-	}
-	return q.Doorbell()
 }
 
 func (f *file) reqNotify(cq *completionQueue, solicitedOnly bool) error {

@@ -25,8 +25,8 @@ type engine struct {
 	memory Memory
 	spare  *spareCPU
 	staged atomic.Int64 // bytes
-	// poster is the turn of one that is ahead of the worker, if it waits.
-	poster atomic.Pointer[Turn]
+	// poster is the pause of one that is ahead of the worker.
+	poster atomic.Pointer[Pause]
 
 	mu                  sync.Mutex
 	changed             sync.Cond

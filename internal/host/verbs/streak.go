@@ -64,25 +64,39 @@ func (s *sendQueue) refill() {
 	}
 }
 
-// SkipDoorbell reports whether a doorbell that brings new requests need not be rung. The turn is nil, or for a poster that is
-// far ahead one that lasts until the next refill. It would otherwise poll, on a processor that the worker or the peer may need.
-func (q *QP) SkipDoorbell() (t *Turn, skipped bool) {
+// SkipDoorbell reports whether a doorbell that brings new requests need not be rung.
+// A poster that is far ahead gets a pause too.
+func (q *QP) SkipDoorbell() (p Pause, skipped bool) {
 	skipped = q.pullsLater.Load()
 	if skipped && q.skipped.Add(1)%maxSkipped == 0 {
-		t = q.context.engine.holdPoster()
+		p = q.context.engine.holdPoster()
 	}
-	return t, skipped
+	return p, skipped
+}
+
+// A Pause holds a poster until the next refill. It would otherwise poll,
+// on a processor that the worker or the peer may need.
+type Pause chan struct{}
+
+// Run waits for the refill, or for Stop.
+func (p Pause) Run() { <-p }
+
+// Stop ends the pause. It may be called again.
+func (p Pause) Stop() {
+	select {
+	case p <- struct{}{}:
+	default:
+	}
 }
 
 // holdPoster returns nil if there is no worker to wait for.
-func (e *engine) holdPoster() *Turn {
-	t := &Turn{onlyWaits: true}
-	t.init(nil)
+func (e *engine) holdPoster() Pause {
+	p := make(Pause, 1)
 	e.releasePoster()
-	if !e.poster.CompareAndSwap(nil, t) || !e.hasWorker() {
+	if !e.poster.CompareAndSwap(nil, &p) || !e.hasWorker() {
 		return nil
 	}
-	return t
+	return p
 }
 
 func (e *engine) hasWorker() bool {
@@ -92,7 +106,7 @@ func (e *engine) hasWorker() bool {
 }
 
 func (e *engine) releasePoster() {
-	if t := e.poster.Swap(nil); t != nil {
-		t.Stop()
+	if p := e.poster.Swap(nil); p != nil {
+		p.Stop()
 	}
 }

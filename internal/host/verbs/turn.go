@@ -20,8 +20,6 @@ type Turn struct {
 	// others is how much of that is held for other destinations than those of this doorbell.
 	others int
 	spare  *spareCPU // the poster's
-	// onlyWaits says that it has no jobs, and lasts until Stop.
-	onlyWaits bool
 	// leavesEarly says that it does not wait for a last chunk that another turn does.
 	leavesEarly bool
 
@@ -121,7 +119,7 @@ func (t *Turn) awaitEngine() *engine {
 	t.spinWhile(func() bool { return t.flight != nil && t.flight.Held() > t.others })
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for len(t.engines) == 0 && !t.stopped && (t.onlyWaits || t.flight.Await(t.others+1, t)) {
+	for len(t.engines) == 0 && !t.stopped && t.flight.Await(t.others+1, t) {
 		t.changed.Wait()
 	}
 	return t.popLocked()

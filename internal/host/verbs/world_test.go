@@ -456,28 +456,32 @@ const posterWait = 5 * time.Millisecond
 
 func (r *ring) post(e *end, requests ...SendWR) error {
 	r.with(func() { r.sends = append(r.sends, requests...) })
-	var turn *Turn
-	var skipped bool
-	var err error
 	if len(requests) > 0 {
-		turn, skipped = e.SkipDoorbell()
+		pause, skipped := e.SkipDoorbell()
+		if pause != nil {
+			waitBriefly(pause.Run, pause.Stop)
+		}
+		if skipped {
+			return nil
+		}
 	}
-	if !skipped {
-		turn, err = e.Doorbell()
+	turn, err := e.Doorbell()
+	if turn != nil {
+		waitBriefly(turn.Run, turn.Stop)
 	}
-	if turn == nil {
-		return err
-	}
-	// As for a program's call, the poster does not wait long.
+	return err
+}
+
+// waitBriefly waits as a program's call does.
+func waitBriefly(run, stop func()) {
 	done := make(chan struct{})
 	go func() {
-		turn.Run()
+		run()
 		close(done)
 	}()
 	select {
 	case <-done:
 	case <-time.After(posterWait):
-		turn.Stop()
+		stop()
 	}
-	return err
 }
