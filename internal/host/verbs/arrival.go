@@ -70,7 +70,8 @@ func (q *QP) arrive(w *fabric.Work, hw *hardware, a fabric.Arrival, pkt packet.P
 	q.news = false
 	h := &q.receiver.header
 	h.Decode(pkt)
-	if reason := q.admitLocked(w, hw, a, h, pkt); reason != nil {
+	if reason := q.admitLocked(hw, a, h, pkt); reason != nil {
+		q.countViolationLocked(w, hw, a.Port, reason, pkt)
 		q.dropLocked(w, hw, a.Port, reason, pkt)
 	} else {
 		if q.service == packet.ServiceUD {
@@ -86,8 +87,9 @@ func (q *QP) arrive(w *fabric.Work, hw *hardware, a fabric.Arrival, pkt packet.P
 	q.notify(w, news)
 }
 
-// admitLocked makes the checks whose failure the sender never hears of.
-func (q *QP) admitLocked(w *fabric.Work, hw *hardware, a fabric.Arrival, h *packet.Header, pkt packet.Packet) error {
+// admitLocked makes the checks whose failure the sender never hears of. It counts
+// nothing, as a bundle that it refuses comes again, packet by packet.
+func (q *QP) admitLocked(hw *hardware, a fabric.Arrival, h *packet.Header, pkt packet.Packet) error {
 	switch {
 	case q.attr.State == Error:
 		return fmt.Errorf("%w: %w", DropFailed, wc.ReasonOf(q.Err()))
@@ -105,17 +107,22 @@ func (q *QP) admitLocked(w *fabric.Work, hw *hardware, a fabric.Arrival, h *pack
 	case pkt.GRH() != nil && h.ToQP != ib.MulticastQPN && !hw.HasGID(a.Port, pkt.Route().DGID):
 		return DropGID
 	case !q.inPartitionLocked(hw, a, h.PKey):
-		if h.More == 0 { // a bundle comes again, packet by packet
-			q.counters.BadPKey++
-		}
 		return DropPKey
 	}
 	if q.service == packet.ServiceUD && h.QKey != q.attr.QKey {
-		q.counters.BadQKey++
-		_ = hw.device.checkPower(hw.RefuseQKey(w, a.Port, pkt))
 		return DropQKey
 	}
 	return nil
+}
+
+func (q *QP) countViolationLocked(w *fabric.Work, hw *hardware, port uint8, reason error, pkt packet.Packet) {
+	switch reason { //nolint:errorlint // admitLocked wraps neither, and a failed queue pair's cause may be one
+	case DropPKey:
+		q.counters.BadPKey++
+	case DropQKey:
+		q.counters.BadQKey++
+		_ = hw.device.checkPower(hw.RefuseQKey(w, port, pkt))
+	}
 }
 
 func (q *QP) inPartitionLocked(hw *hardware, a fabric.Arrival, pkey ib.PKey) bool {

@@ -33,7 +33,7 @@ func (hw *hardware) ReceiveBundle(w *fabric.Work, a fabric.Arrival, b *fabric.Bu
 	h := &r.header
 	h.Decode(b.Headers)
 	h.More = uint8(b.Len() - 1)
-	taken := q.admitLocked(w, hw, a, h, b.Headers) == nil && q.takesWholeLocked(h, b)
+	taken := q.admitLocked(hw, a, h, b.Headers) == nil && q.takesWholeLocked(h, b)
 	if taken {
 		r.lent, _ = b.Loan.(*chunk)
 		q.deliverLocked(w, h, b.Payload)
