@@ -62,19 +62,6 @@ func (c *Cluster) damageCable(at topology.PortRef, change func(*fabric.Damage)) 
 	return c.changePort("cable changed", at, func(n *fabric.Node) error { return n.SetDamage(at.Port, change) })
 }
 
-// LoseSMPs gives a port, a node or a host, or with no name all nodes, any loss that
-// the fabric can have, which is more than a [fault.Agent] can say.
-func (c *Cluster) LoseSMPs(name string, loss fabric.Loss) error {
-	if name == "" {
-		return c.setLoss(names.Selection{Nodes: c.Names().Nodes()}, loss)
-	}
-	selected, err := c.Names().Select(name)
-	if err != nil {
-		return err
-	}
-	return c.setLoss(selected, loss)
-}
-
 // SetAgent injects a fault at a port or a node that has been looked up.
 func (c *Cluster) SetAgent(selected names.Selection, f fault.Agent) error {
 	return c.change(context.Background(), f, selected)

@@ -120,7 +120,7 @@ func TestASwitchLosesPowerBetweenItsTablesAndItsActivation(t *testing.T) {
 
 func TestLosingOneSMPInTwentyEndsInTheSameState(t *testing.T) {
 	endsAsACleanStart(t, "", 4+16/stride(), func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
-		smtest.Check(t, rig.LoseSMPs("", fabric.Loss{Share: 0.05, Replies: round%2 == 1, Seed: uint64(round)}))
+		smtest.LoseSMPs(t, rig.Cluster, "", fabric.Loss{Share: 0.05, Replies: round%2 == 1, Seed: uint64(round)})
 		if round%4 >= 2 { // then whole requests fail, as some do in any large fabric
 			cfg.Retries = 1
 		}
@@ -130,7 +130,7 @@ func TestLosingOneSMPInTwentyEndsInTheSameState(t *testing.T) {
 		if time.Since(start) < timeout {
 			t.Error("hardly anything was lost")
 		}
-		smtest.Check(t, rig.LoseSMPs("", fabric.Loss{}))
+		smtest.LoseSMPs(t, rig.Cluster, "", fabric.Loss{})
 		return m
 	})
 }
@@ -150,13 +150,13 @@ func TestFaultsThatAreMendedLeaveNoTraceInTheRoutes(t *testing.T) {
 func TestASilentAgentIsAdoptedWithAllItsTables(t *testing.T) {
 	endsAsACleanStart(t, "", 2, func(t *testing.T, round int, rig *smtest.Rig, port *smtest.Tap, cfg sm.Config) *sm.Manager {
 		name := []string{"node2/mlx5_0", "spine2"}[round]
-		smtest.Check(t, rig.LoseSMPs(name, fabric.Loss{Share: 1}))
+		smtest.LoseSMPs(t, rig.Cluster, name, fabric.Loss{Share: 1})
 		m := rig.Up(port, cfg)
 		settle(t, rig, m, time.Minute)
 		if s := m.Status(); !s.Up || s.EndPorts != 21 || !errors.Is(s.Err, mad.ErrTimeout) {
 			t.Errorf("while %s is silent: %+v", name, s)
 		}
-		smtest.Check(t, rig.LoseSMPs(name, fabric.Loss{}))
+		smtest.LoseSMPs(t, rig.Cluster, name, fabric.Loss{})
 		return m
 	})
 }

@@ -76,7 +76,7 @@ func TestTheLocalPortFailsAWrongMKeyAtOnce(t *testing.T) {
 func TestAQueryDuringTheFirstSweepIsAnsweredAtARetry(t *testing.T) {
 	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
 		smtest.Check(t, rig.Up(rig.Open("leaf1"), sm.Config{}).Close())
-		smtest.Check(t, rig.LoseSMPs("spine1", fabric.Loss{Delay: 50 * time.Millisecond}))
+		smtest.LoseSMPs(t, rig.Cluster, "spine1", fabric.Loss{Delay: 50 * time.Millisecond})
 		rig.Manage(rig.Open("leaf1"), sm.Config{})
 		c, start := rig.Client("node2"), time.Now()
 		c.Retries = 10
@@ -101,7 +101,7 @@ func TestASilentHostLosesItsLinkOnlyWithAKey(t *testing.T) {
 		{"b=2: ALL=full;", true, ib.PortInit},
 	} {
 		onRunning(t, "", sm.Config{Partitions: rulesOf(t, before)}, func(t *testing.T, r *running) {
-			smtest.Check(t, r.LoseSMPs("node2/mlx5_0", fabric.Loss{Share: 1}))
+			smtest.LoseSMPs(t, r.Cluster, "node2/mlx5_0", fabric.Loss{Share: 1})
 			reconfigure(t, r.Rig, r.m, sm.Config{Partitions: rulesOf(t, before)}) // the manager must remember it across sweeps
 			if cfg := (sm.Config{Partitions: rulesOf(t, c.after)}); c.restart {
 				smtest.Check(t, r.m.Close())
@@ -113,7 +113,7 @@ func TestASilentHostLosesItsLinkOnlyWithAKey(t *testing.T) {
 			if got := r.state("leaf1:2"); got != c.want {
 				t.Errorf("%+v: the link is %v", c, got)
 			}
-			smtest.Check(t, r.LoseSMPs("node2/mlx5_0", fabric.Loss{}))
+			smtest.LoseSMPs(t, r.Cluster, "node2/mlx5_0", fabric.Loss{})
 			settle(t, r.Rig, r.m, time.Minute)
 		})
 	}
@@ -197,7 +197,7 @@ func TestASlowSwitchIsWaitedFor(t *testing.T) {
 	var log bytes.Buffer
 	debug := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	onRunning(t, "", sm.Config{Log: debug}, func(t *testing.T, r *running) {
-		smtest.Check(t, r.LoseSMPs("leaf3", fabric.Loss{Delay: 15 * time.Millisecond}))
+		smtest.LoseSMPs(t, r.Cluster, "leaf3", fabric.Loss{Delay: 15 * time.Millisecond})
 		r.m.Sweep()
 		for i := range 20 {
 			time.Sleep(7 * time.Millisecond)

@@ -176,7 +176,7 @@ func TestALostTrapNeedsNoHeavySweep(t *testing.T) {
 
 func TestAFlappingLinkDoesNotPutOffThePeriodicSweep(t *testing.T) {
 	onRunning(t, tree8, sm.Config{}, func(t *testing.T, r *running) {
-		smtest.Check(t, r.LoseSMPs("leaf30", fabric.Loss{Share: 1}))
+		smtest.LoseSMPs(t, r.Cluster, "leaf30", fabric.Loss{Share: 1})
 		for i := range 12 {
 			smtest.Check(t, r.SetLink("leaf1:1", i%2 == 1))
 			time.Sleep(1100 * time.Millisecond)
@@ -190,7 +190,7 @@ func TestAFlappingLinkDoesNotPutOffThePeriodicSweep(t *testing.T) {
 
 func TestASilentNodeElsewhereDoesNotMakeSweepsHeavy(t *testing.T) {
 	onCluster(t, "", func(t *testing.T, rig *smtest.Rig) {
-		smtest.Check(t, rig.LoseSMPs("node2/mlx5_0", fabric.Loss{Share: 1}))
+		smtest.LoseSMPs(t, rig.Cluster, "node2/mlx5_0", fabric.Loss{Share: 1})
 		r := &running{Rig: rig, t: t, m: rig.Up(rig.Open("leaf3"), sm.Config{})}
 		heavy := r.m.Status().Sweeps
 		time.Sleep(time.Minute + time.Second)
@@ -318,7 +318,8 @@ func TestASecondFaultAtAnyMomentOfAPartialSweep(t *testing.T) {
 func TestFallsBackToAHeavySweep(t *testing.T) {
 	for name, fault := range map[string]func(*running){
 		"a switch on the way is silent": func(r *running) {
-			smtest.Check(r.t, errors.Join(r.LoseSMPs("spine1", fabric.Loss{Share: 1}), r.SetLink("leaf2:1", false)))
+			smtest.LoseSMPs(r.t, r.Cluster, "spine1", fabric.Loss{Share: 1})
+			smtest.Check(r.t, r.SetLink("leaf2:1", false))
 		},
 		"every switch has a change": func(r *running) {
 			r.port.OnReceive(loseTraps)

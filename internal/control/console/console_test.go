@@ -209,14 +209,15 @@ func TestLossFollowsItsSeed(t *testing.T) {
 			r := smtest.Start(t, smtest.Load(t, net))
 			client, to := r.Client("a"), mad.Route{Path: []uint8{1}}
 			client.Retries = 0
-			smtest.Check(t, r.LoseSMPs("", loss))
+			smtest.LoseSMPs(t, r.Cluster, "", loss)
 			for i := range 1000 {
 				if client.Set(t.Context(), to, 0, &mad.LEDInfo{On: true}) != nil {
 					which = append(which, i)
 				}
 			}
 			var led mad.LEDInfo
-			smtest.Check(t, errors.Join(r.LoseSMPs("left", fabric.Loss{}), client.Get(t.Context(), to, 0, &led)))
+			smtest.LoseSMPs(t, r.Cluster, "left", fabric.Loss{})
+			smtest.Check(t, client.Get(t.Context(), to, 0, &led))
 			if led.On != (loss.Share < 1 || loss.Replies) {
 				t.Errorf("with %+v the LED is on: %v", loss, led.On)
 			}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ibex-fabric/ibex/ib"
 	"github.com/ibex-fabric/ibex/internal/fabric"
+	"github.com/ibex-fabric/ibex/internal/testutil/smtest"
 	"github.com/ibex-fabric/ibex/mad"
 )
 
@@ -25,7 +26,7 @@ func TestEachSMPOfAnExchangeCompletesOnce(t *testing.T) {
 	inPair(t, func(p pair) {
 		e := p.open(p.a, false)
 		agent := must(e.Register(mad.Agent{Class: mad.ClassSubnetDirected, Version: 1}))
-		p.ok(p.cluster.LoseSMPs("spine1", fabric.Loss{Share: 1}))
+		smtest.LoseSMPs(p, p.cluster, "spine1", fabric.Loss{Share: 1})
 		// The switch; the adapter itself; nowhere; the silent spine; a port that the adapter lacks.
 		smps := nodeInfoRequests(agent, []uint8{1}, nil, []uint8{1, 99}, []uint8{1, 7}, []uint8{9})
 		start := time.Now()
@@ -40,7 +41,7 @@ func TestEachSMPOfAnExchangeCompletesOnce(t *testing.T) {
 			p.Errorf("%d under way, and the one that cannot leave has %v", e.UnderWay(), smps[4].Err)
 		}
 
-		p.ok(p.cluster.LoseSMPs("spine1", fabric.Loss{}))
+		smtest.LoseSMPs(p, p.cluster, "spine1", fabric.Loss{})
 		if m := e.next(); m.Err != nil || uint32(m.Data.TID()) != 4 || time.Since(start) != time.Second {
 			p.Errorf("the retry ended with %v for %#x after %v", m.Err, m.Data.TID(), time.Since(start))
 		}

@@ -48,7 +48,7 @@ func TestTimeoutsNarrowTheWindowAndResponsesWidenIt(t *testing.T) {
 func TestASwitchThatDropsSMPsGetsOneAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rig, w, spine := open(t, smp.Config{PerSwitch: 8})
-		smtest.Check(t, rig.LoseSMPs("spine1", fabric.Loss{Delay: time.Millisecond}))
+		smtest.LoseSMPs(t, rig.Cluster, "spine1", fabric.Loss{Delay: time.Millisecond})
 		node := rig.Fabric().Node(smtest.Must(rig.Names().Node("spine1"))(t))
 		for range 2 {
 			w.QueueRange(spine, getPort(func(_ smp.Request, _ []byte, err error) { smtest.Check(t, err) }), 9)
@@ -85,7 +85,7 @@ func TestOnlyASwitchThatHasJustAnsweredAtOnceGetsAWholeBurst(t *testing.T) {
 		if !slices.Equal(port.sizes, []int{4, 32, 4}) {
 			t.Errorf("a sound switch got bursts of %v", port.sizes)
 		}
-		smtest.Check(t, rig.LoseSMPs("spine1", fabric.Loss{Delay: time.Millisecond}))
+		smtest.LoseSMPs(t, rig.Cluster, "spine1", fabric.Loss{Delay: time.Millisecond})
 		port.sizes = nil
 		w.QueueRange(spine, smp.Request{Op: op}, 40)
 		smtest.Check(t, w.Run(t.Context()))

@@ -9,7 +9,9 @@ import (
 	"testing"
 
 	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/fabric"
 	"github.com/ibex-fabric/ibex/internal/madport/smp"
+	"github.com/ibex-fabric/ibex/internal/names"
 	"github.com/ibex-fabric/ibex/internal/sm"
 	"github.com/ibex-fabric/ibex/mad"
 	"github.com/ibex-fabric/ibex/topology"
@@ -203,5 +205,18 @@ func Edit[A any, P interface {
 		attr.Decode(d.Data())
 		change(attr)
 		attr.Encode(d.Data())
+	}
+}
+
+// LoseSMPs gives a port, a node or a host, or with no name all nodes, any loss that
+// the fabric can have, which is more than a fault can say.
+func LoseSMPs(t testing.TB, c *cluster.Cluster, name string, loss fabric.Loss) {
+	t.Helper()
+	selected := names.Selection{Nodes: c.Names().Nodes()}
+	if name != "" {
+		selected = Must(c.Names().Select(name))(t)
+	}
+	for _, at := range selected.Ports() {
+		c.Fabric().Node(at.Node).SetLoss(at.Port, loss)
 	}
 }
