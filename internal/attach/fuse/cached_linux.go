@@ -53,7 +53,8 @@ func ServeCached(ctx context.Context, device int, root Node, owner Owner, source
 
 func newCache(s *server, source Source) *cache {
 	c := &cache{server: s, source: source, trust: trust{inodes: map[uint64]struct{}{}}}
-	s.inodes.byID[rootID].untold = repeats // the kernel has made it up, with no permissions
+	s.inodes.byID[rootID].repeatsLeft = repeats // the kernel starts the root with no permissions
+	s.inodes.onForget = c.trust.forget
 	s.answerFiles = c.answer
 	s.features = initAutoInvalidate | initBigWrites | initMaxPages | initCacheSymlinks
 	return c
@@ -92,7 +93,7 @@ func (c *cache) answer(call *Call, r *request, out []byte) ([]byte, error) {
 			return nil, unix.ENOTDIR
 		}
 		if r.offset == 0 {
-			n.isOutdated = false
+			n.isListingOutdated = false
 		}
 		return n.listing.read(n.List, r, out), nil
 	case opRead:
@@ -140,7 +141,7 @@ func (c *cache) lookup(r *request, dir *inode, out []byte) ([]byte, error) {
 
 // check brings an inode up to date, and returns for how long its attributes hold.
 func (c *cache) check(call *Call, r *request, n *inode) (lifetime time.Duration, err error) {
-	isTrusted, changes := c.trust.state(r.node)
+	isTrusted, revocations := c.trust.state(r.node)
 	isWatched := !n.Live && (n.Lags == nil || !n.Lags())
 	if isTrusted && isWatched {
 		return forever, nil
@@ -154,16 +155,16 @@ func (c *cache) check(call *Call, r *request, n *inode) (lifetime time.Duration,
 	switch {
 	case err != nil:
 		return 0, err
-	case n.untold > 0:
-		n.untold--
+	case n.repeatsLeft > 0:
+		n.repeatsLeft--
 		return 0, nil
-	case isCurrent && isWatched && c.trust.grant(r.node, changes):
+	case isCurrent && isWatched && c.trust.grant(r.node, revocations):
 		return forever, nil
 	}
 	return 0, nil
 }
 
-// checkText is check for a file.
+// checkText is check for a file. isCurrent says that the inode is known to have the node's present text.
 func (c *cache) checkText(call *Call, r *request, n *inode) (isCurrent bool, err error) {
 	isRead := r.flags&getattrOfOpenFile != 0
 	if n.Live && !isRead {
@@ -196,12 +197,12 @@ func (c *cache) checkName(n *inode) error {
 			return unix.ESTALE // the kernel walks the path again, and looks each name up
 		}
 	}
-	if n.listing == nil || n.isOutdated {
+	if n.listing == nil || n.isListingOutdated {
 		return nil
 	}
 	sameName := func(a, b Node) bool { return a.Name == b.Name }
 	if n.Live || !slices.EqualFunc(n.listing.children(), n.List(), sameName) {
-		n.isOutdated = true
+		n.isListingOutdated = true
 		n.touch()
 	}
 	return nil
@@ -210,5 +211,5 @@ func (c *cache) checkName(n *inode) error {
 // touch moves the time of modification, on which the kernel drops its page or its listing.
 func (n *inode) touch() {
 	n.changes++
-	n.untold = repeats
+	n.repeatsLeft = repeats
 }

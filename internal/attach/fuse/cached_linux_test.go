@@ -71,3 +71,16 @@ func TestTheKernelKeepsOnlyAttributesThatItHasHad(t *testing.T) {
 		}
 	}
 }
+
+func TestAForgottenInodeIsNoLongerTrusted(t *testing.T) {
+	dir := Node{Name: "dir", Perm: 0o755, List: func() []Node { return nil }}
+	r := &rig{t: t, server: newServer(t.Context(), Node{Perm: 0o755, List: func() []Node { return []Node{dir} }}, Owner{})}
+	c := newCache(r.server, Source{})
+	id := native.Uint64(r.must(packet(opLookup, rootID, []byte("dir\x00"))))
+	r.must(packet(opGetattr, id, append32(nil, 0, 0, 0, 0)))
+	before := len(c.trust.inodes)
+	r.inodes.forget(id, 1)
+	if after := len(c.trust.inodes); before != 1 || after != 0 {
+		t.Errorf("%d inodes were trusted, and %d still are", before, after)
+	}
+}

@@ -7,6 +7,8 @@ type inodes struct {
 	byID   map[uint64]*inode
 	byName map[inodeName]uint64
 	lastID uint64
+	// onForget, if set, is told of each id that goes.
+	onForget func(id uint64)
 }
 
 type inodeName struct {
@@ -22,12 +24,12 @@ type inode struct {
 	number uint64
 
 	// These are for a cache.
-	text       string
-	listing    listing
-	isOutdated bool // the listing is, and the time of modification says so
-	changes    uint32
-	untold     int               // how many more replies must give the attributes, of repeats
-	numbers    map[string]uint64 // of a directory's files
+	text              string
+	listing           listing
+	isListingOutdated bool // and the time of modification has moved for that
+	changes           uint32
+	repeatsLeft       int
+	numbers           map[string]uint64 // of a directory's files
 }
 
 // asDevice is set in the id under which the kernel knows a file as a character device.
@@ -68,6 +70,9 @@ func (t *inodes) forget(id, lookups uint64) {
 		return
 	}
 	delete(t.byID, id)
+	if t.onForget != nil {
+		t.onForget(id)
+	}
 	if name := (inodeName{n.parent, n.Version, n.Name}); t.byName[name] == id {
 		delete(t.byName, name)
 	}

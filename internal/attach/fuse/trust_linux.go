@@ -4,43 +4,49 @@ import "sync"
 
 // repeats is how many replies give an inode's new attributes before the kernel may keep them.
 //
-// The kernel drops a reply if the inode was invalidated since it asked, and goes on with the
-// attributes and the page that it had. Only a trusted inode is invalidated, so a reply that
-// may be dropped has nothing new. The first reply does not suffice: its request may be older
-// than the invalidation that ended the trust.
+// The kernel drops a reply if the inode has been invalidated, or has had another reply, since it asked.
+// It then goes on with the attributes and the page that it had. So an inode with new attributes is not
+// trusted, and thus not invalidated, until a reply has surely got through. The first may not: its
+// request can be older than the invalidation that ended the trust.
 const repeats = 2
 
 // trust knows the inodes whose attributes the kernel may be keeping.
 type trust struct {
-	mu      sync.Mutex
-	inodes  map[uint64]struct{}
-	changes uint64 // how often revoke was called
+	mu          sync.Mutex
+	inodes      map[uint64]struct{}
+	revocations uint64
 }
 
 // state returns whether an inode is trusted, and what grant needs.
-func (t *trust) state(id uint64) (isTrusted bool, changes uint64) {
+func (t *trust) state(id uint64) (isTrusted bool, revocations uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	_, isTrusted = t.inodes[id]
-	return isTrusted, t.changes
+	return isTrusted, t.revocations
 }
 
 // grant trusts an inode, unless something has changed since state.
-func (t *trust) grant(id, changes uint64) bool {
+func (t *trust) grant(id, revocations uint64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if changes != t.changes {
+	if revocations != t.revocations {
 		return false
 	}
 	t.inodes[id] = struct{}{}
 	return true
 }
 
+func (t *trust) forget(id uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.inodes, id)
+}
+
 // revoke invalidates every trusted inode.
 func (t *trust) revoke(invalidate func(id uint64)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.changes++
+	t.revocations++
 	for id := range t.inodes {
 		invalidate(id)
 	}
