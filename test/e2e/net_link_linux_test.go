@@ -140,3 +140,12 @@ func TestACommandChangesItsNetworkOnlyWithItsOwnRights(t *testing.T) {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
+
+func TestAnInterfacesSubdirectoriesAreListedAfresh(t *testing.T) {
+	t.Parallel()
+	needNetwork(t)
+	contains(t, up(t).net("node1", `cd /sys/class/net/ib0/; ls >/dev/null
+		ip link set ib0 down; `+client+` wait
+		ip link set ib0 name other; ls statistics >/dev/null
+		ip link set other name ib0; ls statistics`), "rx_bytes")
+}

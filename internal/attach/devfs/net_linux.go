@@ -103,7 +103,7 @@ func (n *Network) files(a adapter, dir string) (nodes []fuse.Node) {
 		switch info, err := entry.Info(); {
 		case err != nil:
 		case info.IsDir():
-			nodes = append(nodes, a.changing(entry.Name(), func() []fuse.Node { return n.files(a, name) }))
+			nodes = append(nodes, live(a.changing(entry.Name(), func() []fuse.Node { return n.files(a, name) })))
 		case info.Mode().IsRegular() && info.Mode()&0o004 != 0:
 			nodes = append(nodes, n.file(a, entry.Name(), name, info.Mode().Perm()))
 		}
