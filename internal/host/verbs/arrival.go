@@ -116,7 +116,7 @@ func (q *QP) admitLocked(hw *hardware, a fabric.Arrival, h *packet.Header, pkt p
 }
 
 func (q *QP) countViolationLocked(w *fabric.Work, hw *hardware, port uint8, reason error, pkt packet.Packet) {
-	switch reason { //nolint:errorlint // admitLocked wraps neither, and a failed queue pair's cause may be one
+	switch plain, _ := reason.(fabric.DropReason); plain { //nolint:errorlint // one that is wrapped is why the queue pair has failed
 	case DropPKey:
 		q.counters.BadPKey++
 	case DropQKey:
