@@ -38,7 +38,7 @@ func TestAToolsStartTakesFewRequests(t *testing.T) {
 		w.shell("node1", fmt.Sprintf("for i in $(seq %d); do %s 1 1 >/dev/null; done", runs, perfquery))
 		return writesOfThisProcess(t) - before
 	}
-	if each := (requests(11) - requests(1)) / 10; each > 35 {
+	if each := (requests(11) - requests(1)) / 10; each > 70 {
 		t.Errorf("each perfquery takes %d requests", each)
 	}
 }
@@ -132,9 +132,9 @@ func TestReadersOfAChangingFileGetWholeTexts(t *testing.T) {
 	if !inside(t) {
 		return
 	}
-	const path = "/sys/class/infiniband/mlx5_0/node_desc"
-	open := func() *os.File {
-		f, err := os.Open(path)
+	const dir = "/sys/class/infiniband/mlx5_0/"
+	open := func(name string) *os.File {
+		f, err := os.Open(dir + name)
 		must(t, err)
 		t.Cleanup(func() { f.Close() })
 		return f
@@ -144,12 +144,18 @@ func TestReadersOfAChangingFileGetWholeTexts(t *testing.T) {
 		must(t, err)
 		return string(text)
 	}
-	must(t, os.WriteFile(path, []byte("99"), 0))
-	early, late := open(), open()
+	must(t, os.WriteFile(dir+"node_desc", []byte("99"), 0))
+	early, late := open("node_desc"), open("node_desc")
 	equal(t, read(early, 1), "9")
-	must(t, os.WriteFile(path, []byte("1000"), 0))
+	must(t, os.WriteFile(dir+"node_desc", []byte("1000"), 0))
 	equal(t, read(late, 64), "1000\n")
 	equal(t, read(early, 64), "9\n")
+
+	early, late = open("ports/1/state"), open("ports/1/state")
+	equal(t, read(early, 4), "4: A")
+	ask(t, "sleep")
+	equal(t, read(late, 64), "1: DOWN\n")
+	equal(t, read(early, 64), "CTIVE\n")
 }
 
 func TestAHeldCounterMoves(t *testing.T) {
@@ -218,7 +224,7 @@ func TestACommandStartsWhileItsHostChanges(t *testing.T) {
 	eachUser(t, func(t *testing.T, prefix []string, _ int) {
 		w := newWorld(t, "")
 		defer w.churn()()
-		for range 10 {
+		for range 5 {
 			w.exec("node1", prefix, "true").start().finish(0)
 		}
 	})

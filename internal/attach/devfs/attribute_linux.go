@@ -34,6 +34,12 @@ func cached(n fuse.Node) fuse.Node {
 	return n
 }
 
+// resizing is cached for a text whose length changes.
+func resizing(n fuse.Node) fuse.Node {
+	n.Resizes = true
+	return cached(n)
+}
+
 // abiVersion is that of a class.
 func abiVersion(version int) fuse.Node {
 	return cached(attribute("abi_version", func() (string, bool) { return strconv.Itoa(version), true }))

@@ -42,7 +42,7 @@ func (a adapter) files(d *host.Device) []fuse.Node {
 	description.Store = a.describe
 	return []fuse.Node{
 		a.value("board_id", func(d *host.Device) string { return d.Model.BoardID }),
-		cached(a.value("fw_ver", func(d *host.Device) string { return d.Model.Firmware.String() })),
+		resizing(a.value("fw_ver", func(d *host.Device) string { return d.Model.Firmware.String() })),
 		a.constant("hca_type", "MT"+strconv.Itoa(int(d.DeviceID))),
 		a.constant("hw_rev", strconv.FormatUint(uint64(d.Revision), 16)),
 		description,
@@ -123,6 +123,7 @@ type portOf struct {
 	index int
 }
 
+// value is for a text that keeps its length.
 func (p portOf) value(name string, show func(*host.Port) string) fuse.Node {
 	return cached(attribute(name, func() (string, bool) {
 		d, ok := p.device()
@@ -133,6 +134,10 @@ func (p portOf) value(name string, show func(*host.Port) string) fuse.Node {
 	}))
 }
 
+func (p portOf) resizing(name string, show func(*host.Port) string) fuse.Node {
+	return resizing(p.value(name, show))
+}
+
 func (p portOf) files(d *host.Device) []fuse.Node {
 	port := &d.Ports[p.index]
 	return []fuse.Node{
@@ -140,18 +145,18 @@ func (p portOf) files(d *host.Device) []fuse.Node {
 		p.listing("counters", p.counters),
 		p.table("gids", len(port.GUIDs), p.gid),
 		p.listing("hw_counters", p.hwCounters),
-		p.value("lid", func(p *host.Port) string { return fmt.Sprintf("%#x", uint16(p.Info.LID)) }),
+		p.resizing("lid", func(p *host.Port) string { return fmt.Sprintf("%#x", uint16(p.Info.LID)) }),
 		p.value("lid_mask_count", func(p *host.Port) string { return strconv.Itoa(int(p.Info.LMC)) }),
 		p.constant("link_layer", "InfiniBand"),
-		p.value("phys_state", func(p *host.Port) string {
+		p.resizing("phys_state", func(p *host.Port) string {
 			return numbered(uint8(p.Info.PhysState), "", "Sleep", "Polling", "Disabled", "PortConfigurationTraining",
 				"LinkUp", "LinkErrorRecovery", "Phy Test")
 		}),
 		p.table("pkeys", len(port.PKeys), p.pkey),
-		p.value("rate", func(p *host.Port) string { return rate(p.Link) }),
-		p.value("sm_lid", func(p *host.Port) string { return fmt.Sprintf("%#x", uint16(p.Info.SMLID)) }),
-		p.value("sm_sl", func(p *host.Port) string { return strconv.Itoa(int(p.Info.SMSL)) }),
-		p.value("state", func(p *host.Port) string {
+		p.resizing("rate", func(p *host.Port) string { return rate(p.Link) }),
+		p.resizing("sm_lid", func(p *host.Port) string { return fmt.Sprintf("%#x", uint16(p.Info.SMLID)) }),
+		p.resizing("sm_sl", func(p *host.Port) string { return strconv.Itoa(int(p.Info.SMSL)) }),
+		p.resizing("state", func(p *host.Port) string {
 			return numbered(uint8(p.Info.State), "NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER")
 		}),
 	}

@@ -32,9 +32,9 @@ type Source struct {
 // The kernel tells it of no open, and of no read that the page can serve. So an inode
 // holds one text, and its time of modification moves when that is replaced.
 //
-//	a lookup, as each open of a Live file is   it gets an inode of its own
-//	a read from the beginning                  other text replaces the inode's
-//	a read that continues                      the text stays, so that the pieces agree
+//	a lookup of a file that is Live or Resizes   it gets an inode of its own
+//	a read from the beginning                    other text replaces the inode's
+//	a read that continues                        the text stays, so that the pieces agree
 //
 // Only attributes are ever invalidated. To invalidate a name or a page the kernel takes
 // locks that clients hold while they wait, which can hang a server that is being killed.
@@ -116,6 +116,7 @@ func (c *cache) lookup(r *request, dir *inode, out []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	revocations := c.trust.count()
 	var text string
 	if child.Text != nil {
 		text, err = child.Text()
@@ -131,6 +132,11 @@ func (c *cache) lookup(r *request, dir *inode, out []byte) ([]byte, error) {
 		if err == nil && child.Store == nil {
 			attributes = afterOpen
 		}
+	case child.Resizes:
+		n.repeatsLeft = repeats // a change can void this reply too
+		if err == nil && c.trust.grant(id, revocations) {
+			attributes = afterOpen
+		}
 	case child.Fixed:
 		name = forever
 	case child.Kept:
@@ -141,9 +147,9 @@ func (c *cache) lookup(r *request, dir *inode, out []byte) ([]byte, error) {
 
 // check brings an inode up to date, and returns for how long its attributes hold.
 func (c *cache) check(call *Call, r *request, n *inode) (lifetime time.Duration, err error) {
-	isTrusted, revocations := c.trust.state(r.node)
+	revocations := c.trust.count()
 	isWatched := !n.Live && (n.Lags == nil || !n.Lags())
-	if isTrusted && isWatched {
+	if isWatched && c.trust.has(r.node) {
 		return forever, nil
 	}
 	isCurrent := true
@@ -167,7 +173,7 @@ func (c *cache) check(call *Call, r *request, n *inode) (lifetime time.Duration,
 // checkText is check for a file. isCurrent says that the inode is known to have the node's present text.
 func (c *cache) checkText(call *Call, r *request, n *inode) (isCurrent bool, err error) {
 	isRead := r.flags&getattrOfOpenFile != 0
-	if n.Live && !isRead {
+	if n.isPrivate() && !isRead {
 		return false, nil
 	}
 	text, err := n.Text()

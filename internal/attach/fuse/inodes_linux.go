@@ -44,8 +44,7 @@ func (t *inodes) remember(parent uint64, node Node, text string) (uint64, *inode
 	name := inodeName{parent, node.Version, node.Name}
 	id := t.byName[name]
 	n := t.byID[id]
-	isPrivate := node.Text != nil && node.Live
-	if n == nil || n.text != text || isPrivate {
+	if n == nil || n.text != text || node.isPrivate() {
 		t.lastID++
 		id = t.lastID
 		n = &inode{Node: node, parent: parent, number: id, text: text}

@@ -24,6 +24,9 @@ type Node struct {
 	Kept bool
 	// Live says that a text or a list changes without a word from the [Source].
 	Live bool
+	// Resizes says that the length of a text changes. The kernel takes a new size and a new page
+	// one after the other, so each open then has an inode of its own, as for a Live text.
+	Resizes bool
 	// Lags, if set, reports whether the [Source] may now be late to tell of a change of a
 	// text. Each use of the file is then checked.
 	Lags func() bool
@@ -68,6 +71,9 @@ func (n *Node) find(name string) (Node, bool) {
 	}
 	return Node{}, false
 }
+
+// isPrivate reports whether a cache gives each open an inode of its own.
+func (n *Node) isPrivate() bool { return n.Text != nil && (n.Live || n.Resizes) }
 
 // mode has the type that a listing shows.
 func (n *Node) mode() uint32 {

@@ -17,15 +17,21 @@ type trust struct {
 	revocations uint64
 }
 
-// state returns whether an inode is trusted, and what grant needs.
-func (t *trust) state(id uint64) (isTrusted bool, revocations uint64) {
+// count comes before a node is looked at. It returns what grant needs.
+func (t *trust) count() (revocations uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	_, isTrusted = t.inodes[id]
-	return isTrusted, t.revocations
+	return t.revocations
 }
 
-// grant trusts an inode, unless something has changed since state.
+func (t *trust) has(id uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, ok := t.inodes[id]
+	return ok
+}
+
+// grant trusts an inode, unless something has changed since count.
 func (t *trust) grant(id, revocations uint64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
