@@ -173,17 +173,19 @@ func TestEachHistoricalBugIsCaught(t *testing.T) {
 				cmd := exec.Command(binary, "stress", scenario, "--seed", "5", "--json")
 				cmd.Args = append(cmd.Args, b.flags...)
 				cmd.Env = append(os.Environ(), "BUG="+b.name)
+				var report strings.Builder
+				cmd.Stderr = &report
 				out, err := cmd.Output()
 				var exit *exec.ExitError
 				var results []Result
 				if !errors.As(err, &exit) || exit.ExitCode() != 1 || json.Unmarshal(out, &results) != nil || results[0].Failures != 1 {
-					t.Fatalf("%v\n%s", err, out)
+					t.Fatalf("%v\n%s%s", err, out, &report)
 				}
 				if f := results[0].Failure; !regexp.MustCompile(b.cause).MatchString(f.Cause + f.Recorder) {
 					t.Errorf("it failed for another reason: %s", f.Cause)
 				}
 				for _, want := range []string{"--seed 5", "The steps of that cycle", "Live objects"} {
-					if !strings.Contains(string(exit.Stderr), want) {
+					if !strings.Contains(report.String(), want) {
 						t.Errorf("the report lacks %q", want)
 					}
 				}

@@ -50,19 +50,20 @@ func (r *rig) checkHealth() error {
 // checkRules reports what the hosts themselves have noticed.
 func (r *rig) checkRules() error {
 	for _, h := range r.cluster.Started() {
-		if err := brokenRule(h); err != nil {
-			return err
+		if broken := h.Recorder().Broken(); len(broken) > 0 {
+			return &brokenRule{h, broken[0]}
 		}
 	}
 	return nil
 }
 
-func brokenRule(h *host.Host) error {
-	if broken := h.Recorder().Broken(); len(broken) > 0 {
-		return fmt.Errorf("%s broke a rule: %s", h.Name(), broken[0])
-	}
-	return nil
+// A brokenRule may be another host's than the stressed one's.
+type brokenRule struct {
+	host *host.Host
+	rule string
 }
+
+func (b *brokenRule) Error() string { return fmt.Sprintf("%s broke a rule: %s", b.host.Name(), b.rule) }
 
 // checkLeaks ends a cycle, which has left every adapter present.
 func (r *rig) checkLeaks() error {

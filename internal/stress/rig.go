@@ -88,14 +88,7 @@ func newRig(opts Options) (*rig, error) {
 		Fabric:    fabric.Config{TrapRetry: opts.Timeout},
 		Host:      host.Config{Grace: opts.Grace, Stuck: opts.HangTimeout / 2, CallSites: true, IPoIB: ipoib.Config{Backoff: opts.Timeout}},
 	})
-	if err != nil {
-		return nil, err
-	}
-	if err := r.populate(); err != nil {
-		r.close()
-		return nil, err
-	}
-	return r, nil
+	return r, err
 }
 
 func (r *rig) populate() (err error) {
@@ -132,6 +125,10 @@ func (r *rig) populate() (err error) {
 	for _, s := range r.hosts {
 		s.usage = s.Usage()
 	}
+	return nil
+}
+
+func (r *rig) startProgram() (err error) {
 	if r.opts.Program != nil {
 		r.program, err = startProgram(r, r.hosts[r.opts.Adapters-1].Name())
 	}

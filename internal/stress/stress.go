@@ -80,7 +80,7 @@ type Failure struct {
 	Cause string `json:"cause"`
 	// Steps are those of that cycle; it failed in the last.
 	Steps []string `json:"steps"`
-	// Recorder is the flight recorder of the stressed host.
+	// Recorder is the flight recorder of the stressed host, or of the one that broke a rule.
 	Recorder string `json:"recorder"`
 }
 
@@ -107,7 +107,14 @@ func Run(ctx context.Context, name string, opts Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	failure := r.watch(func() error { return r.run(ctx, s) })
+	failure := r.watch(r.populate)
+	if failure == nil {
+		if err := r.startProgram(); err != nil {
+			r.close()
+			return Result{}, err
+		}
+		failure = r.watch(func() error { return r.run(ctx, s) })
+	}
 	result := r.log.result()
 	result.Scenario = name
 	result.Seed = opts.Seed
@@ -153,9 +160,9 @@ func (r *rig) watch(work func() error) *Failure {
 			return failure
 		case <-tick.C:
 			// A step that has broken a rule may never end, and that is the better report.
-			if _, _, h := r.log.position(); h != nil && brokenRule(h) != nil {
+			if err := r.checkRules(); err != nil {
 				r.hung = true
-				return r.explain(brokenRule(h))
+				return r.explain(err)
 			}
 			if r.log.idle() > r.opts.HangTimeout+2*r.opts.Pause+r.opts.Grace {
 				r.hung = true
@@ -171,6 +178,9 @@ func (r *rig) explain(err error) *Failure {
 	}
 	cycle, steps, host := r.log.position()
 	f := &Failure{Cycle: cycle, Cause: strings.ReplaceAll(err.Error(), "\n", "; "), Steps: steps}
+	if broken, ok := errors.AsType[*brokenRule](err); ok {
+		host = broken.host
+	}
 	if host != nil {
 		f.Recorder = host.Recorder().String()
 	}

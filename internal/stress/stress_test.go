@@ -2,10 +2,14 @@ package stress
 
 import (
 	"fmt"
+	"os/exec"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/ibex-fabric/ibex/internal/cluster"
+	"github.com/ibex-fabric/ibex/internal/testutil/smtest"
 	"github.com/ibex-fabric/ibex/internal/testutil/testenv"
 )
 
@@ -89,4 +93,16 @@ func staysFlat(t *testing.T) bool {
 		t.Error("the goroutines grew")
 	}
 	return heap[1] <= heap[0]+min(1<<20, 256*(last-first))
+}
+
+func TestARuleThatAnotherHostBreaksComesWithItsRecorder(t *testing.T) {
+	sleep := testenv.Program(t, "sleep")
+	program := func(c *cluster.Cluster, _ string) (*exec.Cmd, func(), error) {
+		smtest.Must(c.Host("peer"))(t).Recorder().Break("a rule of the peer's")
+		return exec.Command(sleep, "60"), func() {}, nil
+	}
+	f := smtest.Must(Run(t.Context(), "mixed", Options{Program: program}))(t).Failure
+	if f == nil || !strings.Contains(f.Cause, "peer broke a rule") || !strings.Contains(f.Recorder, "a rule of the peer's") {
+		t.Errorf("the failure is %+v", f)
+	}
 }
