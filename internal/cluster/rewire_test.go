@@ -238,10 +238,16 @@ func TestNodesThatComeAndGoLeaveNothing(t *testing.T) {
 			}
 			return heapInUse()
 		}
-		before := churn(0, 40) // the flight recorders fill
-		if grown := churn(40, 40+cycles) - before; grown > 48<<10 {
-			w.Errorf("%d bytes stay of each cycle", grown/cycles)
+		// A leak shows in every round. The spare MAD buffers grow only in one that has the most MADs under way yet.
+		heap := []int{churn(0, 40)} // the flight recorders fill
+		for round := range 3 {
+			from := 40 + round*cycles
+			heap = append(heap, churn(from, from+cycles))
+			if heap[round+1]-heap[round] <= 48<<10 {
+				return
+			}
 		}
+		w.Errorf("the heap grew with every %d cycles: %d bytes", cycles, heap)
 	})
 }
 
