@@ -115,6 +115,8 @@ func TestQperfAndLibfabricWithRDMACM(t *testing.T) {
 		ibex exec --net node8 -- qperf >server.log 2>&1 &
 		listens 19765
 		timeout 60 qperf node8 -cm1 -uu -t 1 rc_lat
+		# Without an SRQ, libfabric 1.17 posts a receive to a freed endpoint if its peer has disconnected before a message is polled.
+		export FI_OFI_RXM_USE_SRX=1
 		for endpoint in msg rdm; do
 			timeout 60 ibex exec --net node8 -- fi_pingpong -p verbs -e $endpoint -c -I 5 -S 4096 >server.log 2>&1 &
 			listens 47592
