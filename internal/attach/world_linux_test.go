@@ -290,7 +290,9 @@ func (w *world) runInside(prefix []string) string {
 		}
 	})
 	p := w.exec("node1", prefix, self, "-test.v", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
-	p.Env, p.ExtraFiles = append(p.Env, "ATTACH_TEST_INSIDE=1"), append(p.ExtraFiles, far)
+	// Go preempts by a signal, which would end a raw call that is meant to block.
+	p.Env = append(p.Env, "ATTACH_TEST_INSIDE=1", "GODEBUG=asyncpreemptoff=1")
+	p.ExtraFiles = append(p.ExtraFiles, far)
 	output := p.start().finish(0)
 	if !strings.Contains(output, "--- PASS: "+t.Name()) {
 		t.Fatal("the test did not run inside")
