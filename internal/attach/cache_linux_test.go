@@ -85,13 +85,18 @@ func TestCachedFilesChangeAtOnce(t *testing.T) {
 	fails(t, err, fs.ErrNotExist)
 }
 
+// firstAdapter returns the fabric's node for mlx5_0 of node1.
+func (w *world) firstAdapter() *fabric.Node {
+	port, _ := w.host("node1").Port("mlx5_0", 1)
+	at, _ := w.cluster.Fabric().PortAt(port.Info.LID)
+	return w.cluster.Fabric().Node(at.Node)
+}
+
 func TestAPortsFilesFollowChangesThatAreNoEvents(t *testing.T) {
 	const show = `cd /sys/class/infiniband/mlx5_0; grep . fw_ver; cd ports/1; grep . cap_mask gids/0 lid lid_mask_count phys_state rate sm_lid sm_sl state`
 	disable := testenv.Program(t, "ibportstate") + " -C mlx5_0 -D 0 1 disable"
 	w := newWorld(t, "fattree:radix=4,levels=2,link=4xQDR")
-	port, _ := w.host("node1").Port("mlx5_0", 1)
-	at, _ := w.cluster.Fabric().PortAt(port.Info.LID)
-	node := w.cluster.Fabric().Node(at.Node)
+	node := w.firstAdapter()
 	// The kernel asks again for the attributes of a file that it has just read, so the cache is whole only after a second look.
 	reader := w.exec("node1", nil, "sh", "-ec", "look() { "+show+"; }; while read step; do look; look >/dev/null; echo end of $step.; done")
 	steps, err := reader.StdinPipe()
@@ -204,9 +209,7 @@ func TestMADFilesPassForCharacterDevices(t *testing.T) {
 
 // churn tells of changes to node1, none of which alters a file, until stop.
 func (w *world) churn() (stop func()) {
-	port, _ := w.host("node1").Port("mlx5_0", 1)
-	at, _ := w.cluster.Fabric().PortAt(port.Info.LID)
-	node := w.cluster.Fabric().Node(at.Node)
+	node := w.firstAdapter()
 	ctx, cancel := context.WithCancel(w.ctx)
 	var churning sync.WaitGroup
 	churning.Go(func() {
